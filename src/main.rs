@@ -1,0 +1,3 @@
+//! The `jobend` command.
+
+fn main() {}
