@@ -1,1 +1,13 @@
 //! Graceful shutdown for SQL.
+
+// Each engine and the command use a different part of the shared layers.
+#![cfg_attr(not(all(feature = "cli", feature = "distributed")), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod end;
+mod functions;
+
+pub use end::{End, Job, Mode, Reason, Request, SqlError, SqlState, Subscription};
+pub use functions::Session;

@@ -1,3 +1,5 @@
 //! The `jobend` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    jobend::cli::main()
+}

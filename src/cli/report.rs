@@ -1,0 +1,60 @@
+//! Exit codes, and messages on stderr.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+use crate::end::duration;
+
+pub(super) const COMPLETED: u8 = 0;
+pub(super) const FAILED: u8 = 1;
+/// Wrong usage, or a script refused before anything ran.
+pub(super) const REFUSED: u8 = 2;
+/// Already running, or its subsystem is ended.
+pub(super) const NOT_STARTED: u8 = 69;
+pub(super) use crate::end::exit::ENDED;
+
+/// Why a verb gives up: one line for stderr, and the exit code.
+pub(super) struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(code: u8, message: impl Display) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    pub fn refused(message: impl Display) -> Self {
+        Self::new(REFUSED, message)
+    }
+
+    pub fn failed(message: impl Display) -> Self {
+        Self::new(FAILED, message)
+    }
+
+    pub fn report(self) -> u8 {
+        say(self.message);
+        self.code
+    }
+}
+
+/// Writes one line to stderr. A closed stderr must not cost a job its work, so errors are dropped.
+pub(super) fn say(message: impl Display) {
+    let line = format!("jobend: {}\n", printable(&message.to_string()));
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Spells out line breaks and escape codes, so that users' text cannot drive the terminal.
+pub(super) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}
+
+/// For clap's `value_parser`.
+pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
+    duration::parse(text).map_err(|error| error.message)
+}

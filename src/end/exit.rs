@@ -1,0 +1,73 @@
+//! Who exits at the deadline, and how.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Reason, signals, watcher};
+
+/// `EX_TEMPFAIL`: ended on request, and the same command resumes.
+pub(crate) const ENDED: u8 = 75;
+
+/// How long the last hooks may hold up an exit.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub(super) type Hook = Arc<dyn Fn() + Send + Sync>;
+
+/// Whose process the job runs in.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Owner {
+    /// A Rust program, which decides for itself.
+    #[default]
+    Program,
+    /// A host that has loaded the extension.
+    Host,
+    /// The `jobend` command, or a program that has asked to be treated like it.
+    Command,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Exit {
+    Ended,
+    DieOf(i32),
+}
+
+impl Owner {
+    pub(super) fn exit_for(self, reason: Reason) -> Option<Exit> {
+        match (self, reason) {
+            (Self::Command, _)
+            | (Self::Host, Reason::Operator | Reason::Subsystem | Reason::System) => {
+                Some(Exit::Ended)
+            }
+            (Self::Host, Reason::Signal(signal)) if signals::is_fatal(signal) => {
+                Some(Exit::DieOf(signal))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Exit {
+    /// The hooks may block, so they get a thread of their own and a limit.
+    pub(super) fn after(self, hooks: Vec<Hook>) {
+        if hooks.is_empty() {
+            self.now();
+        }
+        watcher::at(Instant::now() + LAST_WORDS, move || self.now()).detach();
+        let _ = std::thread::Builder::new().spawn(move || {
+            hooks.iter().for_each(|hook| hook());
+            self.now();
+        });
+    }
+
+    fn now(self) -> ! {
+        // `_exit`, because the host's other threads are still using what `exit` would tear down.
+        signal_hook::low_level::exit(match self {
+            Self::Ended => ENDED.into(),
+            Self::DieOf(signal) => {
+                signals::raise_as_before(signal);
+                // PID 1 survives its own signal.
+                128 + signal
+            }
+        })
+    }
+}

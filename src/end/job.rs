@@ -1,0 +1,426 @@
+//! A job's end state.
+//!
+//! Invariants:
+//! - `level` is the mode of `State::end`, or 0. The signal handler alone may raise it further,
+//!   and whoever reads the end next records that signal first.
+//! - Within one epoch the mode only rises and the deadline only draws nearer.
+//! - Subscribers run with no lock held.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
+use std::time::{Duration, Instant};
+
+use once_cell::sync::OnceCell;
+
+use super::exit::{Hook, Owner};
+use super::settings::{self, Setting, Settings};
+use super::watcher::{self, Timer};
+use super::{End, Mode, Reason, Request, SqlError, lock, signals};
+
+static PROCESS: OnceCell<Job> = OnceCell::new();
+
+/// A unit of work that can be asked to end. Clones share one state.
+///
+/// ```
+/// use jobend::{Job, Mode};
+///
+/// let job = Job::new();
+/// assert!(job.check().is_ok());
+/// job.request_end(Mode::Controlled);
+/// assert_eq!(job.check().unwrap_err().state.as_str(), "38E00");
+/// ```
+#[derive(Clone, Default)]
+pub struct Job(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    level: AtomicU8,
+    epoch: AtomicU64,
+    listens_when_asked: AtomicBool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+type Subscriber = Arc<dyn Fn(&End) + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct State {
+    end: Option<End>,
+    unannounced: bool,
+    signalled: bool,
+    listening: bool,
+    owner: Owner,
+    settings: Settings,
+    advance: Option<Timer>,
+    time_limit: Option<Timer>,
+    exit: Option<(Instant, Timer)>,
+    before_exit: Vec<Hook>,
+    subscribers: BTreeMap<u64, Subscriber>,
+    next_subscriber: u64,
+    locals: Vec<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Job {
+    /// An independent job, which only its own requests end: one per tenant or request, say.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The job that is this process, set up from the `JOBEND_*` variables on first use.
+    ///
+    /// It hears no signal until [`listen`](Self::listen) is called. It fails if a variable is bad.
+    pub fn process() -> Result<&'static Self, SqlError> {
+        signals::handle_forks();
+        PROCESS.get_or_try_init(|| {
+            let job = Self::new();
+            let mut state = job.state();
+            state.settings = Settings::from_environment()?;
+            job.start_time_limit(&mut state);
+            drop(state);
+            Ok(job)
+        })
+    }
+
+    /// Whether an end is pending, in any mode. This is one atomic load.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.mode().is_some()
+    }
+
+    /// The mode of the pending end. This is one atomic load.
+    #[inline]
+    pub fn mode(&self) -> Option<Mode> {
+        Mode::from_level(self.0.level.load(Ordering::Acquire))
+    }
+
+    /// Fails with `38E00` once the work in hand should stop, which under a quiesce it need not.
+    #[inline]
+    pub fn check(&self) -> Result<(), SqlError> {
+        if self.mode() < Some(Mode::Controlled) {
+            return Ok(());
+        }
+        self.end().map_or(Ok(()), |end| Err(end.error()))
+    }
+
+    /// The pending end.
+    pub fn end(&self) -> Option<End> {
+        self.mode()?;
+        self.end_in(&mut self.state())
+    }
+
+    pub(super) fn end_in(&self, state: &mut State) -> Option<End> {
+        if self.mode() > state.end.as_ref().map(|end| end.mode)
+            && let (Some(mode), Some(signal)) = (self.mode(), signals::raised_by())
+        {
+            self.record(state, Request { mode, ..Reason::Signal(signal).into() });
+        }
+        state.end.clone()
+    }
+
+    /// Asks the job to end. Returns false if a pending end was as strict and as soon already.
+    pub fn request_end(&self, request: impl Into<Request>) -> bool {
+        let mut state = self.state();
+        self.end_in(&mut state);
+        let tightened = self.record(&mut state, request.into());
+        self.announce(state);
+        tightened
+    }
+
+    /// Forgets the pending end, so that the job can start afresh.
+    ///
+    /// Returns false and changes nothing after a signal, which asks the whole process to go.
+    pub fn reset(&self) -> bool {
+        let mut state = self.state();
+        if state.signalled || (self.is_process() && signals::raised_by().is_some()) {
+            return false;
+        }
+        self.clear_end(&mut state);
+        true
+    }
+
+    /// Makes SIGTERM, or the signals set under `signals`, end this job.
+    ///
+    /// The process then outlives the signal. A handler that it had before still runs.
+    pub fn listen(&self) -> Result<(), SqlError> {
+        let Settings { signals, signal_mode, .. } = self.state().settings.clone();
+        signals::listen(self, signals, signal_mode)?;
+        self.state().listening = true;
+        self.0.listens_when_asked.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Makes the process exit with 75 at the deadline of any end that is requested from now on.
+    pub fn exit_at_deadline(&self) {
+        self.state().owner = Owner::Command;
+    }
+
+    /// Makes this the job of a program that has loaded jobend as an extension.
+    ///
+    /// Such a job listens once SQL asks about ends, and exits at the deadline where the host would
+    /// otherwise ignore an operator or outlive a fatal signal.
+    #[doc(hidden)]
+    pub fn adopt_host(&self) -> Result<(), SqlError> {
+        let mut state = self.state();
+        if state.owner != Owner::Program {
+            return Ok(());
+        }
+        state.owner = Owner::Host;
+        self.0.listens_when_asked.store(!state.listening, Ordering::Relaxed);
+        drop(state);
+        let handles_ends = ["JOBEND_GRACE", "JOBEND_JOB"].into_iter().find_map(settings::variable);
+        handles_ends.map_or(Ok(()), |_| self.listen())
+    }
+
+    /// Reads a setting, as `job_config(key)` does.
+    pub fn config(&self, key: &str) -> Result<String, SqlError> {
+        Ok(self.state().settings.get(key.parse()?))
+    }
+
+    /// Changes `grace`, `signals`, `signal_mode`, `time_limit` (counted from now), or the `guard`
+    /// of connections yet to be attached.
+    pub fn set_config(&self, key: &str, value: &str) -> Result<(), SqlError> {
+        let setting = key.parse()?;
+        let mut state = self.state();
+        state.settings.set(setting, value)?;
+        match setting {
+            Setting::TimeLimit => self.start_time_limit(&mut state),
+            Setting::Signals | Setting::SignalMode if state.listening => {
+                drop(state);
+                return self.listen();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Sets the delay of signals, limits and requests that name none.
+    pub fn set_grace(&self, grace: Duration) {
+        self.state().settings.grace = grace;
+    }
+
+    /// Requests a controlled end `limit` from now, in place of any earlier limit.
+    pub fn set_time_limit(&self, limit: Option<Duration>) {
+        let mut state = self.state();
+        state.settings.time_limit = limit;
+        self.start_time_limit(&mut state);
+    }
+
+    /// Calls `subscriber` when an end is requested and each time it tightens, until the
+    /// subscription is dropped. If one is pending already, it is called at once.
+    ///
+    /// It runs on the thread that made the change, which may be the one that keeps deadlines, so
+    /// it must not block.
+    pub fn on_change(&self, subscriber: impl Fn(&End) + Send + Sync + 'static) -> Subscription {
+        let subscriber: Subscriber = Arc::new(subscriber);
+        let mut state = self.state();
+        state.next_subscriber += 1;
+        let id = state.next_subscriber;
+        state.subscribers.insert(id, subscriber.clone());
+        let pending = self.end_in(&mut state);
+        drop(state);
+        if let Some(end) = pending {
+            subscriber(&end);
+        }
+        Subscription { job: self.downgrade(), id }
+    }
+
+    /// Runs `hook` just before an exit at the deadline. All hooks together get 200 ms.
+    #[cfg(feature = "registry")]
+    pub(crate) fn before_exit(&self, hook: impl Fn() + Send + Sync + 'static) {
+        self.state().before_exit.push(Arc::new(hook));
+    }
+
+    /// The job's one value of type `T`, for layers that this one knows nothing of.
+    pub(crate) fn local<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let locals = &mut self.state().locals;
+        locals.iter().find_map(|local| local.clone().downcast().ok()).unwrap_or_else(|| {
+            let local = Arc::<T>::default();
+            locals.push(local.clone());
+            local
+        })
+    }
+
+    /// Rises each time the job starts afresh, so that what was granted for one end lapses.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.0.epoch.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn guards_by_default(&self) -> bool {
+        self.state().settings.guard
+    }
+
+    /// Whether SQL that asks about ends would be the first sign that this host handles them.
+    #[inline]
+    pub(crate) fn listens_when_asked(&self) -> bool {
+        self.0.listens_when_asked.load(Ordering::Relaxed)
+    }
+
+    fn record(&self, state: &mut State, request: Request) -> bool {
+        state.signalled |= matches!(request.reason, Reason::Signal(_));
+        let asked = End::new(request, state.settings.grace, Instant::now());
+        // The exit follows the requests that call for one: `end_job()` must not hasten a host's.
+        if let Some(exit) = state.owner.exit_for(asked.reason)
+            && state.exit.as_ref().is_none_or(|(due, _)| asked.deadline < *due)
+        {
+            let timer = self.at(asked.deadline, move |job| {
+                job.advance();
+                let hooks = job.state().before_exit.clone();
+                exit.after(hooks);
+            });
+            state.exit = Some((asked.deadline, timer));
+        }
+        let tightened = match &mut state.end {
+            Some(end) => end.tighten(asked),
+            none => none.replace(asked).is_none(),
+        };
+        if tightened {
+            self.publish(state);
+        }
+        tightened
+    }
+
+    fn publish(&self, state: &mut State) {
+        let Some(end) = &state.end else { return };
+        self.raise(end.mode as u8);
+        state.advance = end.next_advance().map(|due| self.at(due, Self::advance));
+        state.unannounced = true;
+    }
+
+    fn announce(&self, mut state: MutexGuard<'_, State>) {
+        let (true, Some(end)) = (std::mem::take(&mut state.unannounced), state.end.clone()) else {
+            return;
+        };
+        let subscribers: Vec<Subscriber> = state.subscribers.values().cloned().collect();
+        drop(state);
+        self.0.changed.notify_all();
+        subscribers.iter().for_each(|subscriber| subscriber(&end));
+    }
+
+    fn advance(&self) {
+        let mut state = self.state();
+        if let Some(end) = &mut state.end {
+            let before = end.mode;
+            end.advance(Instant::now());
+            if end.mode != before {
+                self.publish(&mut state);
+            }
+        }
+        self.announce(state);
+    }
+
+    fn start_time_limit(&self, state: &mut State) {
+        state.time_limit = state.settings.time_limit.map(|limit| {
+            self.at(Instant::now() + limit.min(super::duration::LONGEST), |job| {
+                job.request_end(Reason::TimeLimit);
+            })
+        });
+    }
+
+    /// A timer that keeps no job alive.
+    fn at(&self, due: Instant, task: impl FnOnce(&Self) + Send + 'static) -> Timer {
+        let job = self.downgrade();
+        watcher::at(due, move || {
+            if let Some(job) = job.upgrade() {
+                task(&job);
+            }
+        })
+    }
+
+    fn clear_end(&self, state: &mut State) {
+        (state.end, state.advance, state.exit) = (None, None, None);
+        self.0.level.store(0, Ordering::Release);
+        self.0.epoch.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub(super) fn forget_parent(&self, state: &mut State) {
+        self.clear_end(state);
+        (state.signalled, state.listening, state.time_limit) = (false, false, None);
+        // The parent's run is not ours to finish, which dropping these might do.
+        std::mem::forget((
+            std::mem::take(&mut state.before_exit),
+            std::mem::take(&mut state.locals),
+        ));
+        self.0.listens_when_asked.store(state.owner == Owner::Host, Ordering::Relaxed);
+    }
+
+    pub(super) fn signalled(&self, signal: i32, immediately: bool) {
+        let mode = if immediately { Mode::Immediate } else { self.state().settings.signal_mode };
+        self.request_end(Request { mode, ..Reason::Signal(signal).into() });
+    }
+
+    /// Async-signal-safe.
+    pub(super) fn raise(&self, level: u8) {
+        self.0.level.fetch_max(level, Ordering::AcqRel);
+    }
+
+    /// Async-signal-safe.
+    pub(super) fn process_if_made() -> Option<&'static Self> {
+        PROCESS.get()
+    }
+
+    pub(super) fn is_process(&self) -> bool {
+        PROCESS.get() == Some(self)
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0.state)
+    }
+
+    pub(super) fn changed(&self) -> &Condvar {
+        &self.0.changed
+    }
+
+    pub(super) fn downgrade(&self) -> WeakJob {
+        WeakJob(Arc::downgrade(&self.0))
+    }
+}
+
+/// Two values are equal if they are the same job.
+impl PartialEq for Job {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Job {}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("mode", &self.mode()).finish()
+    }
+}
+
+pub(super) struct WeakJob(Weak<Shared>);
+
+impl WeakJob {
+    pub(super) fn upgrade(&self) -> Option<Job> {
+        self.0.upgrade().map(Job)
+    }
+
+    pub(super) fn is(&self, job: &Job) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&job.0)
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+}
+
+/// Keeps a subscriber of [`Job::on_change`] subscribed.
+#[must_use = "dropping it unsubscribes"]
+pub struct Subscription {
+    job: WeakJob,
+    id: u64,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(job) = self.job.upgrade() {
+            // The subscriber may own subscriptions, so it is dropped after the lock.
+            let _subscriber = job.state().subscribers.remove(&self.id);
+        }
+    }
+}

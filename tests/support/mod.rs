@@ -1,0 +1,5 @@
+//! Shared by the tests and benchmarks, each of which uses a part.
+#![allow(dead_code)]
+
+pub mod process;
+pub mod tpch;
