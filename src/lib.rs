@@ -6,6 +6,8 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "datafusion")]
+pub mod datafusion;
 mod end;
 mod functions;
 
