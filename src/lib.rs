@@ -3,6 +3,7 @@
 // Each engine and the command use a different part of the shared layers.
 #![cfg_attr(not(all(feature = "cli", feature = "distributed")), allow(dead_code, unused_imports))]
 
+mod cause;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -10,6 +11,8 @@ pub mod cli;
 pub mod datafusion;
 mod end;
 mod functions;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
 
 pub use end::{End, Job, Mode, Reason, Request, SqlError, SqlState, Subscription};
 pub use functions::Session;

@@ -18,7 +18,7 @@ use once_cell::sync::OnceCell;
 use super::exit::{Hook, Owner};
 use super::settings::{self, Setting, Settings};
 use super::watcher::{self, Timer};
-use super::{End, Mode, Reason, Request, SqlError, lock, signals};
+use super::{End, Mode, Reason, Request, SqlError, lock, reclaim, signals};
 
 static PROCESS: OnceCell<Job> = OnceCell::new();
 
@@ -147,7 +147,13 @@ impl Job {
     pub fn listen(&self) -> Result<(), SqlError> {
         let Settings { signals, signal_mode, .. } = self.state().settings.clone();
         signals::listen(self, signals, signal_mode)?;
-        self.state().listening = true;
+        let mut state = self.state();
+        let is_first = !std::mem::replace(&mut state.listening, true);
+        let owner = state.owner;
+        drop(state);
+        if is_first && owner != Owner::Command {
+            reclaim::start(owner == Owner::Host);
+        }
         self.0.listens_when_asked.store(false, Ordering::Relaxed);
         Ok(())
     }

@@ -7,6 +7,7 @@
 pub(crate) mod duration;
 pub(crate) mod exit;
 mod job;
+pub(crate) mod reclaim;
 mod request;
 mod settings;
 pub(crate) mod signals;

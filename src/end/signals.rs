@@ -110,9 +110,12 @@ pub(super) fn listen(job: &Job, signals: Vec<c_int>, mode: Mode) -> Result<(), S
 }
 
 /// Puts our handler back in front of any that the host has installed since.
-#[cfg(feature = "sqlite")]
-pub(crate) fn reclaim() {
-    install_all(&lock(&LISTENERS));
+///
+/// Not after a signal: the host may be restoring the default in order to die of it.
+pub(super) fn reclaim() {
+    if slots().all(|(_, slot)| slot.arrivals.load(SeqCst) == 0) {
+        install_all(&lock(&LISTENERS));
+    }
 }
 
 fn install_all(_one_at_a_time: &MutexGuard<'_, Vec<Listener>>) {

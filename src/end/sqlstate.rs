@@ -104,7 +104,7 @@ impl SqlError {
     }
 
     /// Finds a `SqlError` among the causes of `error`, or else a marker in their text.
-    pub fn of(error: &(dyn Error + 'static)) -> Option<Self> {
+    pub(crate) fn among_causes(error: &(dyn Error + 'static)) -> Option<Self> {
         let causes = || std::iter::successors(Some(error), |&error| error.source());
         causes()
             .find_map(|cause| cause.downcast_ref::<Self>().cloned())

@@ -1,0 +1,303 @@
+//! The C API that the guard needs, and the callbacks through which SQLite reaches it.
+//!
+//! rusqlite's own hook wrappers will not do: in a loadable extension they fail on older hosts.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, Once, OnceLock};
+use std::time::Duration;
+
+use rusqlite::{Connection, ffi};
+
+use super::guard::{Guard, PERIOD};
+use super::lock_wait;
+use crate::end::lock;
+
+/// An open connection that no other thread is using.
+#[derive(Clone, Copy)]
+pub(super) struct Db<'a>(*mut ffi::sqlite3, PhantomData<&'a Connection>);
+
+impl<'a> Db<'a> {
+    pub fn of(connection: &'a Connection) -> Self {
+        // SAFETY: the borrow keeps the connection open and on this thread.
+        Self(unsafe { connection.handle() }, PhantomData)
+    }
+
+    pub fn as_ptr(self) -> *mut ffi::sqlite3 {
+        self.0
+    }
+
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
+    #[inline]
+    pub fn in_transaction(self) -> bool {
+        // SAFETY: the connection is open and ours.
+        unsafe { ffi::sqlite3_get_autocommit(self.0) == 0 }
+    }
+
+    pub fn has_written(self) -> bool {
+        // SAFETY: as above; a null schema means all of them.
+        unsafe { ffi::sqlite3_txn_state(self.0, std::ptr::null()) == ffi::SQLITE_TXN_WRITE }
+    }
+
+    /// Fails every statement until none is open any more.
+    pub fn interrupt(self) {
+        // SAFETY: the connection is open.
+        unsafe { ffi::sqlite3_interrupt(self.0) }
+    }
+
+    pub fn roll_back(self) {
+        // SAFETY: the connection is open and ours, and a ROLLBACK may run beside open statements.
+        unsafe { ffi::sqlite3_exec(self.0, c"ROLLBACK".as_ptr(), None, null_mut(), null_mut()) };
+    }
+
+    /// The statements that have started and not yet halted.
+    pub fn open_statements(self) -> impl Iterator<Item = Statement<'a>> {
+        // SAFETY: nothing finalizes a statement while the guard looks at them.
+        let after = move |last| unsafe {
+            Some(ffi::sqlite3_next_stmt(self.0, last)).filter(|next| !next.is_null())
+        };
+        std::iter::successors(after(null_mut()), move |&last| after(last))
+            // SAFETY: SQLite has just listed this statement.
+            .filter(|&statement| unsafe { ffi::sqlite3_stmt_busy(statement) } != 0)
+            .map(|statement| Statement(statement, PhantomData))
+    }
+
+    /// The guard must be owned by this connection's functions, which outlive its hooks.
+    pub fn set_hooks(self, guard: &Guard) {
+        self.set_progress(guard, PERIOD);
+        self.set_trace(guard, false);
+        // SAFETY: `on_commit` takes a guard, and this one outlives the hook.
+        unsafe { ffi::sqlite3_commit_hook(self.0, Some(on_commit), as_argument(guard)) };
+    }
+
+    pub fn set_progress(self, guard: &Guard, period: u32) {
+        if guard.host.has_progress_handler {
+            let (period, guard) = (period as c_int, as_argument(guard));
+            // SAFETY: the host has this function, and the guard outlives the hook.
+            unsafe { ffi::sqlite3_progress_handler(self.0, period, Some(on_progress), guard) }
+        }
+    }
+
+    pub fn set_trace(self, guard: &Guard, rows: bool) {
+        let events = ffi::SQLITE_TRACE_STMT | if rows { ffi::SQLITE_TRACE_ROW } else { 0 };
+        // SAFETY: `on_trace` takes these events and a guard, and this one outlives the hook.
+        unsafe { ffi::sqlite3_trace_v2(self.0, events, Some(on_trace), as_argument(guard)) };
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Statement<'a>(*mut ffi::sqlite3_stmt, PhantomData<&'a Connection>);
+
+impl<'a> Statement<'a> {
+    #[inline]
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
+    pub fn writes(self) -> bool {
+        // SAFETY: the statement is alive for as long as this value.
+        unsafe { ffi::sqlite3_stmt_readonly(self.0) == 0 }
+    }
+
+    pub fn has_row(self) -> bool {
+        // SAFETY: as above.
+        unsafe { ffi::sqlite3_data_count(self.0) != 0 }
+    }
+
+    pub fn has_run_before(self) -> bool {
+        // SAFETY: as above.
+        unsafe { ffi::sqlite3_stmt_status(self.0, ffi::SQLITE_STMTSTATUS_RUN, 0) != 0 }
+    }
+
+    /// `None` for a blob handle, and while SQLite reads the schema.
+    pub fn sql(self) -> Option<Sql<'a>> {
+        // SAFETY: as above; the statement owns the text.
+        let text = unsafe { ffi::sqlite3_sql(self.0) };
+        (!text.is_null()).then_some(Sql(text, PhantomData))
+    }
+}
+
+/// A statement's bytes, read only as far as needed: a dump's statement can be megabytes long.
+#[derive(Clone)]
+pub(super) struct Sql<'a>(*const c_char, PhantomData<&'a CStr>);
+
+impl Iterator for Sql<'_> {
+    type Item = u8;
+
+    #[inline]
+    fn next(&mut self) -> Option<u8> {
+        // SAFETY: the text ends in a NUL, which is never stepped over.
+        unsafe {
+            let byte = Some(*self.0 as u8).filter(|&byte| byte != 0)?;
+            self.0 = self.0.add(1);
+            Some(byte)
+        }
+    }
+}
+
+/// A connection as other threads may use it, and after its close.
+pub(super) struct Handle {
+    db: AtomicPtr<ffi::sqlite3>,
+    /// Held by other threads while they use `db`, which makes a close wait for them.
+    open: Mutex<bool>,
+    /// Whether SQLite gave the connection a mutex. rusqlite and better-sqlite3 ask for none.
+    pub has_mutex: bool,
+}
+
+/// What a connection is doing, as far as another thread can tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Activity {
+    Idle,
+    BetweenRows,
+    InsideSqlite,
+    Unknown,
+}
+
+impl Handle {
+    pub fn new(db: Db<'_>) -> Self {
+        // SAFETY: the connection is open.
+        let has_mutex = !unsafe { ffi::sqlite3_db_mutex(db.0) }.is_null();
+        Self { db: db.0.into(), open: true.into(), has_mutex }
+    }
+
+    pub fn address(&self) -> usize {
+        self.db.load(Ordering::Relaxed).addr()
+    }
+
+    pub fn close(&self) {
+        *lock(&self.open) = false;
+    }
+
+    /// # Safety
+    /// SQLite must be running a callback of this connection on this thread.
+    #[inline]
+    pub unsafe fn db(&self) -> Db<'_> {
+        Db(self.db.load(Ordering::Relaxed), PhantomData)
+    }
+
+    fn if_open<T>(&self, action: impl FnOnce(Db<'_>) -> T) -> Option<T> {
+        lock(&self.open).then(|| action(Db(self.db.load(Ordering::Relaxed), PhantomData)))
+    }
+
+    /// This is the one call that SQLite allows from any thread.
+    pub fn interrupt(&self) {
+        self.if_open(|db| db.interrupt());
+    }
+
+    /// Must not be called on the connection's own thread, to which its mutex always yields.
+    pub fn activity(&self) -> Activity {
+        if !self.has_mutex {
+            return Activity::Unknown;
+        }
+        // SAFETY: the connection is open, and is looked at only under its mutex.
+        let look = |db: Db<'_>| unsafe {
+            let mutex = ffi::sqlite3_db_mutex(db.0);
+            if ffi::sqlite3_mutex_try(mutex) != ffi::SQLITE_OK {
+                return Activity::InsideSqlite;
+            }
+            let has_cursor = db.open_statements().next().is_some();
+            ffi::sqlite3_mutex_leave(mutex);
+            if has_cursor { Activity::BetweenRows } else { Activity::Idle }
+        };
+        self.if_open(look).unwrap_or(Activity::Idle)
+    }
+
+    /// Whether the statement at `address` is under way. Only for the one thread that has ever run
+    /// a statement on this connection.
+    pub fn is_running(&self, address: usize) -> bool {
+        let runs = |open: Statement<'_>| open.address() == address && !open.has_row();
+        self.if_open(|db| db.open_statements().any(runs)).unwrap_or(false)
+    }
+}
+
+fn as_argument(guard: &Guard) -> *mut c_void {
+    std::ptr::from_ref(guard).cast_mut().cast()
+}
+
+/// Runs a hook so that no panic reaches the host.
+///
+/// # Safety
+/// `guard` must be the argument with which one of our hooks was called.
+#[inline(always)]
+unsafe fn in_hook(guard: *mut c_void, hook: impl FnOnce(&Guard, Db<'_>) -> bool) -> Option<bool> {
+    // SAFETY: the connection's functions keep the guard alive, and SQLite is calling us.
+    let (guard, db) = unsafe {
+        let guard = &*guard.cast::<Guard>();
+        (guard, guard.handle.db())
+    };
+    catch_unwind(AssertUnwindSafe(|| hook(guard, db))).ok()
+}
+
+unsafe extern "C" fn on_progress(guard: *mut c_void) -> c_int {
+    // SAFETY: this is one of our hooks.
+    unsafe { in_hook(guard, Guard::stops_statement) }.unwrap_or(false).into()
+}
+
+unsafe extern "C" fn on_commit(guard: *mut c_void) -> c_int {
+    // SAFETY: this is one of our hooks.
+    unsafe { in_hook(guard, |guard, _| guard.vetoes_commit()) }.unwrap_or(true).into()
+}
+
+unsafe extern "C" fn on_trace(
+    event: c_uint,
+    guard: *mut c_void,
+    statement: *mut c_void,
+    text: *mut c_void,
+) -> c_int {
+    let (statement, sql) =
+        (Statement(statement.cast(), PhantomData), Sql(text.cast(), PhantomData));
+    // Triggers and statements within statements arrive under a comment that is not their own text.
+    let is_nested =
+        || sql.clone().next() == Some(b'-') && statement.sql().is_none_or(|own| own.0 != sql.0);
+    let hook = |guard: &Guard, db: Db<'_>| {
+        if event == ffi::SQLITE_TRACE_ROW {
+            guard.row_returned(db, statement);
+        } else if !is_nested() {
+            guard.statement_starts(db, statement, sql.clone());
+        }
+        true
+    };
+    // SAFETY: this is one of our hooks; both events pass a statement, and STMT passes its text.
+    unsafe { in_hook(guard, hook) };
+    0
+}
+
+type Sleep = unsafe extern "C" fn(*mut ffi::sqlite3_vfs, c_int) -> c_int;
+
+static SYSTEM_SLEEP: OnceLock<Sleep> = OnceLock::new();
+
+/// Routes the naps of SQLite's lock waits through [`lock_wait`], for the whole process.
+pub(super) fn wrap_sleep() {
+    static WRAPPED: Once = Once::new();
+    WRAPPED.call_once(|| {
+        for name in [c"unix", c"unix-excl", c"unix-dotfile"] {
+            // SAFETY: SQLite's own VFS objects are static and writable. Other threads may be
+            // reading the pointer, so it is replaced in one store.
+            unsafe {
+                let vfs = ffi::sqlite3_vfs_find(name.as_ptr());
+                let Some(sleep) = vfs.as_ref().and_then(|vfs| vfs.xSleep) else { continue };
+                if std::ptr::fn_addr_eq(*SYSTEM_SLEEP.get_or_init(|| sleep), sleep) {
+                    AtomicPtr::from_ptr((&raw mut (*vfs).xSleep).cast())
+                        .store(on_sleep as *mut (), Ordering::Release);
+                }
+            }
+        }
+    });
+}
+
+unsafe extern "C" fn on_sleep(vfs: *mut ffi::sqlite3_vfs, microseconds: c_int) -> c_int {
+    let nap = Duration::from_micros(microseconds.try_into().unwrap_or(0));
+    let left = catch_unwind(|| lock_wait::nap(nap)).unwrap_or(nap);
+    if let Some(sleep) = SYSTEM_SLEEP.get().filter(|_| !left.is_zero()) {
+        // SAFETY: this is the function that SQLite would have called.
+        unsafe { sleep(vfs, left.as_micros() as c_int) };
+    }
+    microseconds
+}

@@ -1,0 +1,106 @@
+//! Says why a statement failed, since SQLite lets no hook word its error.
+
+use std::io::stderr;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rusqlite::{ErrorCode, ffi};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::guard::Guard;
+use super::lock_wait;
+use crate::end::{Job, SqlError, lock};
+
+/// How the guard failed a statement, which decides the error that SQLite gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Means {
+    Interrupt,
+    Veto,
+    CutWait,
+}
+
+#[derive(Clone)]
+struct Stop {
+    error: SqlError,
+    job: Job,
+    epoch: u64,
+    vetoed: bool,
+    cut_wait: bool,
+}
+
+/// What a guard has stopped under the present end.
+#[derive(Default)]
+pub(super) struct Stops(Mutex<Option<Stop>>);
+
+/// For errors that have been sent to another thread.
+static LATEST: Mutex<Option<Stop>> = Mutex::new(None);
+
+impl Stops {
+    pub fn forget(&self) {
+        *lock(&self.0) = None;
+    }
+}
+
+impl Guard {
+    /// Records that the guard is about to fail a statement.
+    pub(super) fn note_stop(&self, means: Means) {
+        static REPORTED: AtomicU64 = AtomicU64::new(u64::MAX);
+        self.patrol.stand_down();
+        let (job, error) = (self.session.job().clone(), self.session.stop_error());
+        let epoch = job.epoch();
+        if self.host.is_foreign && REPORTED.swap(epoch, Relaxed) != epoch {
+            report(&error.to_string());
+        }
+        let mut stop = lock(&self.stops.0);
+        let (vetoed, cut_wait) =
+            stop.as_ref().map_or((false, false), |stop| (stop.vetoed, stop.cut_wait));
+        let (vetoed, cut_wait) =
+            (vetoed || means == Means::Veto, cut_wait || means == Means::CutWait);
+        *stop = Some(Stop { error, job, epoch, vetoed, cut_wait });
+        lock(&LATEST).clone_from(&stop);
+    }
+
+    /// Tells the author of a clean-up why it is refused although the guard is lifted.
+    pub(super) fn explain_broken_transaction(&self) {
+        static REPORTED: AtomicU64 = AtomicU64::new(u64::MAX);
+        let epoch = self.session.job().epoch();
+        if self.host.is_foreign && REPORTED.swap(epoch, Relaxed) != epoch {
+            report("a transaction was stopped, so writes are refused until ROLLBACK or BEGIN");
+        }
+    }
+}
+
+/// Writes a line, unless that would block the watcher or raise SIGPIPE in the host.
+fn report(line: &str) {
+    let stderr = stderr();
+    let mut ready = [PollFd::new(&stderr, PollFlags::OUT)];
+    if poll(&mut ready, Some(&Timespec::default())).is_ok() && ready[0].revents() == PollFlags::OUT
+    {
+        let _ = rustix::io::write(&stderr, format!("jobend: {line}\n").as_bytes());
+    }
+}
+
+/// The `38E00` behind an error of SQLite's, if the guard caused it.
+///
+/// The error does not name its connection. It is taken to be from the one that this thread used
+/// last, or on a thread whose own job is not the reason, from the one that was stopped last.
+pub(crate) fn explain(error: &rusqlite::Error) -> Option<SqlError> {
+    let rusqlite::Error::SqliteFailure(error, message) = error else { return None };
+    let latest = || lock(&LATEST).clone().filter(|stop| stop.job.epoch() == stop.epoch);
+    let stop = match lock_wait::last_guard() {
+        Some(guard) => {
+            let own = lock(&guard.stops.0).clone();
+            own.or_else(|| latest().filter(|stop| stop.job == *guard.session.job()))
+        }
+        None => latest(),
+    }?;
+    let is_ours = match error.code {
+        ErrorCode::OperationInterrupted => true,
+        ErrorCode::DatabaseBusy => stop.cut_wait,
+        _ if *error == ffi::Error::new(ffi::SQLITE_CONSTRAINT_COMMITHOOK) => stop.vetoed,
+        // The guard has rolled the transaction back from under this statement.
+        _ => message.as_ref().is_some_and(|text| text.ends_with("no transaction is active")),
+    };
+    is_ours.then_some(stop.error)
+}
