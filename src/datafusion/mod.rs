@@ -17,7 +17,10 @@
 //! # }
 //! ```
 
+#[cfg(feature = "distributed")]
+pub mod distributed;
 mod guard;
+pub mod output;
 mod udf;
 
 use std::sync::Arc;
@@ -42,7 +45,10 @@ pub fn register(context: &SessionContext) -> Result<Arc<Session>> {
 /// The guard wraps the context's query planner, so call this after setting one of your own.
 /// Statements prepared earlier are forgotten.
 pub fn attach(context: &SessionContext, job: &Job) -> Result<Arc<Session>> {
-    let session = Arc::new(Session::new(job));
+    attach_session(context, Arc::new(Session::new(job)))
+}
+
+fn attach_session(context: &SessionContext, session: Arc<Session>) -> Result<Arc<Session>> {
     let shared = context.state_ref();
     let mut state = shared.write();
     udf::add_to(&mut state, &session)?;

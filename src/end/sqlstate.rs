@@ -23,6 +23,10 @@ impl SqlState {
     pub const WRONG_STATE: Self = Self(*b"55000");
     /// `58000`: the operating system refused.
     pub const SYSTEM_ERROR: Self = Self(*b"58000");
+    /// `08004`: a worker refused the token, or has another version.
+    pub const REJECTED: Self = Self(*b"08004");
+    /// `08006`: a worker was lost, or none is left.
+    pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     /// `HYT00`: a wait or a step ran out of time.
     pub const TIMEOUT: Self = Self(*b"HYT00");
 

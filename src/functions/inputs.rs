@@ -15,6 +15,10 @@ impl Params {
         *lock(&job.local::<Self>().0) = params;
     }
 
+    pub fn all(job: &Job) -> BTreeMap<String, String> {
+        lock(&job.local::<Self>().0).clone()
+    }
+
     pub fn get(job: &Job, name: &str) -> Option<String> {
         lock(&job.local::<Self>().0).get(name).cloned()
     }

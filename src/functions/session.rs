@@ -17,6 +17,7 @@ pub struct Session {
     guarded: AtomicBool,
     /// The job's epoch when clean-up began.
     cleanup: AtomicU64,
+    in_transaction: AtomicBool,
     told_of_end: AtomicBool,
     last_failure: Mutex<Option<SqlState>>,
     chunk: Mutex<Option<[Value<'static>; 2]>>,
@@ -28,6 +29,7 @@ impl Session {
             job: job.clone(),
             guarded: job.guards_by_default().into(),
             cleanup: NO_CLEANUP.into(),
+            in_transaction: false.into(),
             told_of_end: false.into(),
             last_failure: None.into(),
             chunk: None.into(),
@@ -93,7 +95,14 @@ impl Session {
     /// Whether the guard should refuse work that has not begun.
     #[inline]
     pub(crate) fn refuses_new_work(&self) -> bool {
-        self.binding_mode().is_some() && self.is_guarded()
+        let refuses = |mode| mode > Mode::Quiesce || !self.in_transaction.load(Relaxed);
+        self.binding_mode().is_some_and(refuses) && self.is_guarded()
+    }
+
+    /// Makes further statements part of the work in hand, which a quiesce lets finish. This is for
+    /// DataFusion, which has no transactions of its own. Gives the earlier setting.
+    pub(crate) fn set_in_transaction(&self, open: bool) -> bool {
+        self.in_transaction.swap(open, Relaxed)
     }
 
     /// The error for a statement that the guard stops, noted for `job_sqlstate()`.
@@ -113,7 +122,7 @@ impl Session {
     }
 
     /// As [`disclose_end`](Self::disclose_end), without a lock.
-    pub(super) fn disclose_ending(&self) -> bool {
+    pub(crate) fn disclose_ending(&self) -> bool {
         let ending = self.job.is_ending();
         if ending {
             self.told_of_end.store(true, Relaxed);

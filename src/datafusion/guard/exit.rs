@@ -1,11 +1,13 @@
 //! The stream by which rows leave a plan. It answers an end without waiting for the operators.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -47,7 +49,9 @@ impl ExitStream {
         }
         let Some(input) = &mut self.input else { return Ok(Poll::Ready(None)) };
         self.statement.check()?;
-        let polled = input.poll_next_unpin(cx)?;
+        // A worker takes a task that died for one that has sent all its rows.
+        let polled = catch_unwind(AssertUnwindSafe(|| input.poll_next_unpin(cx)))
+            .map_err(|_| exec_datafusion_err!("an operator panicked"))??;
         if polled.is_pending() {
             self.wake_at_end(cx);
         }

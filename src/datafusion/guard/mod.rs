@@ -112,6 +112,11 @@ fn wrap(
     wrap_child: impl Fn(Plan) -> Result<Plan>,
 ) -> Result<Plan> {
     let plan = GuardExec::strip(plan);
+    // What is below runs on a worker, which guards it with a session of its own.
+    #[cfg(feature = "distributed")]
+    if datafusion_distributed::NetworkBoundaryExt::is_network_boundary(plan.as_ref()) {
+        return GuardExec::wrap(plan, statement, role);
+    }
     let plan = plan.map_children(|child| wrap_child(child).map(Transformed::yes))?.data;
     GuardExec::wrap(plan, statement, role)
 }
