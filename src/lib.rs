@@ -11,6 +11,10 @@ pub mod cli;
 pub mod datafusion;
 mod end;
 mod functions;
+#[cfg(feature = "registry")]
+pub mod registry;
+#[cfg(feature = "registry")]
+mod schedule;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
 

@@ -1,6 +1,26 @@
 //! The command line: one file per verb.
 
+mod calendar;
+mod catch_up;
+mod completions;
+mod dates;
+mod detach;
+mod end;
+mod exec;
+mod group;
+mod launch;
+mod listing;
+mod log;
+mod missed;
+mod notify;
+mod prune;
 mod report;
+mod schedule;
+mod start;
+mod status;
+mod subsystem;
+mod supervisors;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -17,12 +37,55 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Verb {}
+enum Verb {
+    /// Run any program as a job
+    Exec(exec::Args),
+    /// Ask a job, a subsystem or everything to end
+    End(end::Args),
+    /// Let a subsystem, or all, accept work again
+    Start(start::Args),
+    /// Show what is running, and how earlier runs ended
+    Status(status::Args),
+    /// Print a run's log
+    Log(log::Args),
+    /// Wait for jobs to finish, and exit as they did
+    Wait(wait::Args),
+    /// List subsystems, or set how many runs one takes at once
+    Subsystem(subsystem::Args),
+    /// Say when a job is meant to run
+    #[command(subcommand)]
+    Schedule(schedule::Args),
+    /// Name sets of days for schedules
+    #[command(subcommand)]
+    Calendar(calendar::Args),
+    /// List the runs that were due and did not happen; exits 1 if there are any
+    Missed(missed::Args),
+    /// Run the missed slots, oldest first
+    CatchUp(catch_up::Args),
+    /// Set how long history is kept, and delete what is older
+    Prune(prune::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
 
 impl Verb {
     /// Gives the exit code.
     fn execute(self) -> Result<u8, Failure> {
-        match self {}
+        match self {
+            Self::Exec(args) => exec::execute(args),
+            Self::End(args) => end::execute(args),
+            Self::Start(args) => start::execute(args),
+            Self::Status(args) => status::execute(args),
+            Self::Log(args) => log::execute(args),
+            Self::Wait(args) => wait::execute(args),
+            Self::Subsystem(args) => subsystem::execute(args),
+            Self::Schedule(args) => schedule::execute(args),
+            Self::Calendar(args) => calendar::execute(args),
+            Self::Missed(args) => missed::execute(args),
+            Self::CatchUp(args) => catch_up::execute(args),
+            Self::Prune(args) => prune::execute(args),
+            Self::Completions(args) => completions::execute(args),
+        }
     }
 }
 

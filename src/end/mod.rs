@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use job::{Job, Subscription};
 pub use request::{End, Mode, Reason, Request};
-pub(crate) use settings::Setting;
+pub(crate) use settings::{Setting, variable};
 pub use sqlstate::{SqlError, SqlState};
 
 /// Locks through poison: a panic elsewhere must not keep a job from ending.

@@ -120,7 +120,7 @@ impl Settings {
 }
 
 /// An empty variable counts as unset, which is how templated manifests leave one out.
-pub(super) fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     Some(value.to_string_lossy().into_owned())
 }

@@ -7,7 +7,11 @@ mod asking;
 mod control;
 mod inputs;
 mod raising;
+#[cfg(feature = "registry")]
+mod runs;
 mod session;
+#[cfg(feature = "registry")]
+mod tables;
 mod value;
 
 use std::ops::RangeInclusive;
@@ -72,6 +76,18 @@ pub(crate) static SCALARS: &[&Scalar] = &[
     &inputs::JOB_PARAM,
     &inputs::JOB_CHUNK_FIRST,
     &inputs::JOB_CHUNK_LAST,
+    #[cfg(feature = "registry")]
+    &runs::JOB_BEGIN,
+    #[cfg(feature = "registry")]
+    &runs::JOB_FINISH,
+    #[cfg(feature = "registry")]
+    &runs::JOB_LOG,
+    #[cfg(feature = "registry")]
+    &runs::JOB_SET_INFO,
+    #[cfg(feature = "registry")]
+    &runs::WAIT_FOR_JOB,
+    #[cfg(feature = "registry")]
+    &runs::WAIT_FOR_FILE,
 ];
 
 /// A table function.
@@ -80,6 +96,8 @@ pub(crate) struct Table {
     /// The arguments' names. Any may be left out, and then arrives as NULL.
     pub params: &'static [&'static str],
     pub columns: &'static [(&'static str, Type)],
+    /// The columns on which a [`Filter`] saves work, best first.
+    pub indexed: &'static [usize],
     pub rows: fn(&Session, &[Value<'_>], &[Filter]) -> Result<Rows, SqlError>,
 }
 
@@ -91,4 +109,13 @@ pub(crate) struct Filter {
 
 pub(crate) type Rows = Box<dyn Iterator<Item = Result<Vec<Value<'static>>, SqlError>> + Send>;
 
+#[cfg(feature = "registry")]
+pub(crate) static TABLES: &[&Table] = &[
+    &tables::JOB_INFO,
+    &tables::JOBLOG_INFO,
+    &tables::JOB_STEPS,
+    &tables::JOB_RUNS,
+    &tables::MISSED_RUNS,
+];
+#[cfg(not(feature = "registry"))]
 pub(crate) static TABLES: &[&Table] = &[];

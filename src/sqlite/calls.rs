@@ -123,7 +123,7 @@ unsafe extern "C" fn call(
 
 /// # Safety
 /// `value` must be an argument of the call in progress, and the result must not outlive that call.
-unsafe fn read<'a>(value: *mut sqlite3_value) -> Value<'a> {
+pub(super) unsafe fn read<'a>(value: *mut sqlite3_value) -> Value<'a> {
     // SAFETY: the length is asked for after the conversion, as SQLite requires.
     unsafe {
         let bytes = |start: *const u8| match ffi::sqlite3_value_bytes(value) as usize {
@@ -144,7 +144,7 @@ unsafe fn read<'a>(value: *mut sqlite3_value) -> Value<'a> {
 
 /// # Safety
 /// `context` must be that of the call in progress.
-unsafe fn write(context: *mut sqlite3_context, value: &Value<'_>) {
+pub(super) unsafe fn write(context: *mut sqlite3_context, value: &Value<'_>) {
     // SAFETY: SQLite copies transient text and blobs before it returns.
     unsafe {
         let copy = ffi::SQLITE_TRANSIENT();

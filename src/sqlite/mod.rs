@@ -23,6 +23,7 @@ mod lock_wait;
 mod patrol;
 mod raw;
 mod stops;
+mod tables;
 mod transaction;
 mod verb;
 
@@ -55,9 +56,16 @@ pub fn attach(connection: &Connection, job: &Job) -> rusqlite::Result<Arc<Sessio
 /// What the entry point of `libjobend` does.
 #[doc(hidden)]
 pub fn load(connection: &Connection, has_progress_handler: bool) -> rusqlite::Result<()> {
+    #[cfg(feature = "registry")]
+    if crate::registry::is_opening() {
+        return Ok(());
+    }
     let job = Job::process().map_err(failure)?;
     job.adopt_host().map_err(failure)?;
-    install(connection, job, Host { has_progress_handler, is_foreign: true }).map(drop)
+    install(connection, job, Host { has_progress_handler, is_foreign: true })?;
+    #[cfg(feature = "registry")]
+    crate::registry::begin_from_environment(job).map_err(failure)?;
+    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +110,7 @@ fn install(connection: &Connection, job: &Job, host: Host) -> rusqlite::Result<A
     });
     let attachment = Arc::new(Attachment { guard: guard.clone(), _subscription: subscription });
     calls::create_functions(db, &attachment)?;
+    tables::create_tables(db, &session)?;
     db.set_hooks(&guard);
     raw::wrap_sleep();
     guard.claim_thread();

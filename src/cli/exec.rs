@@ -1,0 +1,102 @@
+//! `jobend exec`: any program as a job.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+
+use super::group;
+use super::launch::{Attempt, Context, JobArgs, Process, Work, maybe_detached};
+use super::report::{COMPLETED, ENDED, Failure, say};
+use crate::registry::{Ending, Registry, Run};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The job's name
+    #[arg(long)]
+    name: String,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    job: JobArgs,
+}
+
+pub(super) fn execute(args: Args) -> Result<u8, Failure> {
+    maybe_detached(&args.job, || {
+        let mut command = Command::new(&args.command[0]);
+        command.args(&args.command[1..]);
+        run(&args.job.take_over_process()?, &args.job, &args.name, command)
+    })
+}
+
+pub(super) fn run(
+    process: &Process,
+    args: &JobArgs,
+    name: &str,
+    mut command: Command,
+) -> Result<u8, Failure> {
+    let Some(launch) = args.launch(name)? else { return Ok(COMPLETED) };
+    group::prepare(process.job, &mut command);
+    // The name is this run's, and the supervisor is ours.
+    command.env_remove("JOBEND_JOB").env_remove("NOTIFY_SOCKET");
+    if is_done(name, launch.key.as_deref()) {
+        return Ok(COMPLETED);
+    }
+    process.supervise(args, launch, &mut Program(command))
+}
+
+/// A program has no checkpoint, so the registry is what knows that a key is finished.
+fn is_done(name: &str, key: Option<&str>) -> bool {
+    let done = key.and_then(|key| {
+        Registry::from_env().ok()?.completed(name, key).ok()?.map(|run| (key, run))
+    });
+    done.inspect(|(key, run)| {
+        say(format!("nothing to do: run {run} of {name:?} completed the key {key}"))
+    })
+    .is_some()
+}
+
+struct Program(Command);
+
+impl Work for Program {
+    fn attempt(&mut self, context: &Context<'_>) -> Attempt {
+        // A twin may have finished the key between the first look and this run's admission.
+        if is_done(&context.launch.name, context.launch.key.as_deref()) {
+            return Attempt::Over(Ending::of_code(COMPLETED));
+        }
+        let job = context.process.job;
+        let outcome = if job.is_ending() {
+            Ok(None)
+        } else {
+            group::run(job, self.0.envs(context.child_environment()))
+        };
+        let ending = match outcome {
+            // Whatever a program says on being told to end, it may have left work undone.
+            Ok(None) => Ending::of_code(ENDED),
+            Ok(Some(_))
+                if job.is_ending() && context.run.as_ref().is_some_and(Run::member_was_stopped) =>
+            {
+                Ending::of_code(ENDED)
+            }
+            Ok(Some(status)) => ending_of(status),
+            Err(error) => {
+                let message = format!("cannot run {:?}: {error}", self.0.get_program());
+                say(&message);
+                // As shells have it.
+                let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                Ending { message: Some(message), ..Ending::of_code(code) }
+            }
+        };
+        job.end().filter(|_| ending.exit_code == ENDED).inspect(|end| say(end.error()));
+        Attempt::Over(ending)
+    }
+}
+
+fn ending_of(status: ExitStatus) -> Ending {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+    Ending {
+        message: (![COMPLETED, ENDED].contains(&code)).then(|| status.to_string()),
+        ..Ending::of_code(code)
+    }
+}

@@ -1,0 +1,115 @@
+//! A program in a process group of its own, which ends when its job does.
+//!
+//! A controlled end sends the group SIGTERM, once, and the deadline sends it SIGKILL. A quiesce
+//! sends nothing until it turns into a controlled end.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpgrp, kill_process_group, test_kill_process_group, wait,
+};
+use rustix::stdio::{stderr, stdin};
+use rustix::termios::{tcgetpgrp, tcsetpgrp};
+
+use crate::end::{Job, Mode, Reason, lock, signals};
+
+/// The group in hand. Holding the lock keeps the deadline from missing one that is being started.
+static GROUP: Mutex<Option<Pid>> = Mutex::new(None);
+
+/// Call it before the run registers, so that the program is killed before the run is recorded.
+pub(super) fn prepare(job: &Job, command: &mut Command) {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| job.before_exit(|| signal(Signal::KILL)));
+    command.process_group(0);
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{getpid, set_child_subreaper, set_parent_process_death_signal};
+        // Orphans come to us to be reaped, as they would if we were PID 1.
+        let _ = set_child_subreaper(Some(getpid()));
+        // If we are killed, the run's slot is free, and its work should not go on unseen.
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    }
+}
+
+/// The program's status, or `None` if it was told to end.
+pub(super) fn run(job: &Job, command: &mut Command) -> io::Result<Option<ExitStatus>> {
+    let leader = {
+        let mut group = lock(&GROUP);
+        *group.insert(Pid::from_child(&command.spawn()?))
+    };
+    let told = Arc::new(AtomicBool::new(false));
+    let telling = told.clone();
+    let subscription = job.on_change(move |end| {
+        if end.mode == Mode::Immediate {
+            telling.store(true, Ordering::SeqCst);
+            signal(Signal::KILL);
+        } else if end.mode == Mode::Controlled && !telling.swap(true, Ordering::SeqCst) {
+            signal(Signal::TERM);
+            signal(Signal::CONT);
+        }
+    });
+    let status = reap_until(leader);
+    if pass_terminal(leader, getpgrp())
+        && status.as_ref().is_ok_and(|status| status.signal() == Some(libc::SIGINT))
+    {
+        // Ctrl-C went to the program, which had the terminal.
+        job.request_end(Reason::Signal(libc::SIGINT));
+    }
+    // A supervisor may signal the program along with us, so it can be gone before we have told it.
+    let stopped = told.load(Ordering::SeqCst) || job.mode() >= Some(Mode::Controlled);
+    // `sh -c` dies at once, while the program behind it is still cleaning up.
+    while stopped && test_kill_process_group(leader).is_ok() {
+        if !matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+    drop(subscription);
+    lock(&GROUP).take();
+    Ok(Some(status?).filter(|_| !stopped))
+}
+
+fn signal(signal: Signal) {
+    if let Some(group) = *lock(&GROUP) {
+        let _ = kill_process_group(group, signal);
+    }
+}
+
+fn reap_until(leader: Pid) -> io::Result<ExitStatus> {
+    loop {
+        match wait(WaitOptions::UNTRACED) {
+            Ok(Some((pid, status))) if pid == leader => match status.stopping_signal() {
+                None => return Ok(ExitStatus::from_raw(status.as_raw())),
+                // It wants the terminal, as for a password.
+                Some(libc::SIGTTIN | libc::SIGTTOU) if pass_terminal(getpgrp(), leader) => {
+                    signal(Signal::CONT)
+                }
+                // Ctrl-Z reached it alone. We stop as well, so that the shell gets its prompt back.
+                Some(libc::SIGTSTP) if pass_terminal(leader, getpgrp()) => {
+                    let _ = signal_hook::low_level::raise(libc::SIGTSTP);
+                    signal(Signal::CONT);
+                }
+                Some(_) => {}
+            },
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Moves the terminal's foreground, if `from` has it.
+fn pass_terminal(from: Pid, to: Pid) -> bool {
+    // From the background this raises SIGTTOU, unless that is blocked.
+    signals::with_all_blocked(|| {
+        [stdin(), stderr()]
+            .into_iter()
+            .any(|terminal| tcgetpgrp(terminal) == Ok(from) && tcsetpgrp(terminal, to).is_ok())
+    })
+}

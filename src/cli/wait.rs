@@ -1,0 +1,54 @@
+//! `jobend wait`: block until runs are over, and exit as they did.
+
+use std::time::{Duration, Instant};
+
+use super::listing::Listing;
+use super::report::{COMPLETED, ENDED, FAILED, Failure, parse_duration, say};
+use super::status::detail;
+use crate::registry::{Registry, RunRecord, Which};
+
+/// As timeout(1) has it.
+const TIMED_OUT: u8 = 124;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The jobs, each of which stands for its newest run
+    #[arg(required_unless_present = "run", value_name = "NAME")]
+    names: Vec<String>,
+    /// The run with this number; may be repeated
+    #[arg(long, value_name = "NUMBER")]
+    run: Vec<i64>,
+    /// Give up after this long, with exit code 124
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Print the runs as an array
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn execute(args: Args) -> Result<u8, Failure> {
+    let (registry, start) = (Registry::from_env()?, Instant::now());
+    let wanted = args.names.into_iter().map(Which::Job).chain(args.run.into_iter().map(Which::Run));
+    // All are pinned down first, so that a job's next run is not taken for the one meant.
+    let mut runs = wanted.map(|which| registry.run(&which)).collect::<Result<Vec<_>, _>>()?;
+    for run in runs.iter_mut().filter(|run| !run.state.is_final()) {
+        *run = registry
+            .wait(run.run, args.timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;
+    }
+    let mut out = Listing::new();
+    if args.json {
+        out.json(&runs);
+    } else {
+        runs.iter().for_each(|run| {
+            say(format!("run {} of {:?}: {} {}", run.run, run.name, run.state, detail(run))
+                .trim_end())
+        });
+    }
+    // The first failure outranks a stop, and a stop outranks success.
+    let codes = || runs.iter().map(exit_code).filter(|&code| code != COMPLETED);
+    out.finish(codes().find(|&code| code != ENDED).or(codes().next()).unwrap_or(COMPLETED))
+}
+
+fn exit_code(run: &RunRecord) -> u8 {
+    if run.state.is_final() { run.exit_code.unwrap_or(FAILED) } else { TIMED_OUT }
+}

@@ -1,0 +1,74 @@
+//! How a run is told to look at the registry: a byte written to its FIFO.
+//!
+//! A ring carries no message, so a stray or repeated one is harmless. Each run has a folder, with
+//! one FIFO for each process in the run. Unlike sockets, FIFOs have no short limit on their path.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::alive::{Token, random};
+
+const FROM_OUTSIDE: u8 = b'r';
+const FROM_INSIDE: u8 = b'w';
+
+pub(super) fn folder(home: &Path, bell: Token) -> PathBuf {
+    home.join("bells").join(bell.to_string())
+}
+
+/// Rings every process of a run. One that is gone has nothing to hear.
+pub(super) fn ring(home: &Path, bell: Token) {
+    for entry in fs::read_dir(folder(home, bell)).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_fifo()) {
+            let _ = open(&entry.path()).and_then(|mut fifo| fifo.write(&[FROM_OUTSIDE]));
+        }
+    }
+}
+
+/// Holding both ends means that opening never blocks and writing never raises SIGPIPE.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+pub(super) struct Bell {
+    fifo: File,
+    path: PathBuf,
+}
+
+impl Bell {
+    pub(super) fn hang(home: &Path, bell: Token) -> io::Result<Self> {
+        let folder = folder(home, bell);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let path = folder.join(random().to_string());
+        let c_path = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: `c_path` is a C string that outlives the call.
+        if unsafe { libc::mkfifo(c_path.as_ptr(), 0o600) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Self { fifo: open(&path)?, path })
+    }
+
+    /// Wakes the thread in `wait`, from this process.
+    pub(super) fn nudge(&self) {
+        let _ = (&self.fifo).write(&[FROM_INSIDE]);
+    }
+
+    /// Sleeps until a ring, a nudge or the timeout. False if there were only nudges.
+    pub(super) fn wait(&self, timeout: Duration) -> bool {
+        let timeout = Timespec::try_from(timeout).ok();
+        let _ = poll(&mut [PollFd::new(&self.fifo, PollFlags::IN)], timeout.as_ref());
+        let mut bytes = [0; 4096];
+        (&self.fifo).read(&mut bytes).map_or(true, |count| bytes[..count].contains(&FROM_OUTSIDE))
+    }
+
+    pub(super) fn take_down(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}

@@ -1,0 +1,139 @@
+//! What the registry knows of one job's launches, and what that says about a slot.
+
+use std::ops::Range;
+
+use rusqlite::{Connection, params};
+
+use crate::registry::store::{rows, value};
+use crate::registry::{DEFAULT_SUBSYSTEM, Dead, Moment, Result, State, words};
+
+words! {
+    /// What became of a slot. Those from `SubsystemEnded` on are missed.
+    pub(crate) enum Cause {
+        Ran = "ran",
+        Running = "running",
+        Pending = "pending",
+        RuledOut = "ruled_out",
+        SubsystemEnded = "subsystem_ended",
+        StillRunning = "still_running",
+        NoCapacity = "no_capacity",
+        Stopped = "stopped",
+        Failed = "failed",
+        Crashed = "crashed",
+        NeverLaunched = "never_launched",
+        CalendarRanOut = "calendar_ran_out",
+    }
+}
+
+impl Cause {
+    pub(crate) fn is_missed(self) -> bool {
+        self >= Self::SubsystemEnded
+    }
+}
+
+struct Launch {
+    counts_at: Moment,
+    /// None for a launch that was refused.
+    run: Option<i64>,
+    cause: Cause,
+}
+
+pub(super) struct Evidence {
+    /// In the order of `counts_at`.
+    launches: Vec<Launch>,
+    /// When the job had a run going: in order, each with the latest end so far.
+    busy: Vec<Range<Moment>>,
+    outages: Vec<Range<Moment>>,
+}
+
+impl Evidence {
+    pub(super) fn load(
+        db: &Connection,
+        dead: &Dead,
+        name: &str,
+        subsystem: Option<&str>,
+        span: &Range<Moment>,
+    ) -> Result<Self> {
+        let mut busy = Vec::new();
+        // The run before the span may have been going at its start.
+        let sql = "SELECT id, counts_at, state, lock, created_at, started_at, heartbeat_at, finished_at, end_reason
+                   FROM runs WHERE name = ?1 AND counts_at < ?3 AND counts_at >=
+                       coalesce((SELECT max(counts_at) FROM runs WHERE name = ?1 AND counts_at < ?2), ?2)
+                   ORDER BY counts_at";
+        let mut launches = rows(db, sql, params![name, span.start.0, span.end.0], |row| {
+            let (mut state, mut finished_at) = (row.get(2)?, row.get::<_, Option<Moment>>(7)?);
+            if dead.has(row.get(3)?, state) {
+                (state, finished_at) = (State::Crashed, row.get(6)?);
+            }
+            busy.push(row.get(4)?..finished_at.unwrap_or(Moment::MAX));
+            let started = row.get::<_, Option<Moment>>(5)?.is_some();
+            let by_outage =
+                matches!(row.get_ref(8)?.as_str_or_null()?, Some("subsystem" | "system"));
+            Ok(Launch {
+                run: row.get(0)?,
+                counts_at: row.get(1)?,
+                cause: cause_of(state, started, by_outage),
+            })
+        })?;
+        let sql = "SELECT counts_at, cause FROM refusals WHERE name = ? AND counts_at >= ? AND counts_at < ?";
+        launches.extend(rows(db, sql, params![name, span.start.0, span.end.0], |row| {
+            Ok(Launch { counts_at: row.get(0)?, run: None, cause: row.get(1)? })
+        })?);
+        launches.sort_by_key(|launch| launch.counts_at);
+        busy.sort_by_key(|span| span.start);
+        for index in 1..busy.len() {
+            busy[index].end = busy[index].end.max(busy[index - 1].end);
+        }
+        let sql = "SELECT since, until FROM outages WHERE subsystem IN ('*', ?)";
+        let outages = rows(db, sql, [subsystem_of(db, name, subsystem)?], |row| {
+            Ok(row.get(0)?..row.get::<_, Option<Moment>>(1)?.unwrap_or(Moment::MAX))
+        })?;
+        Ok(Self { launches, busy, outages })
+    }
+
+    /// What the launches that count for a slot made of it. A completed run settles the matter;
+    /// otherwise the last run does, and a refusal only if there was no run.
+    pub(super) fn outcome(&self, on_time: &Range<Moment>) -> Option<(Cause, Option<i64>)> {
+        let first = self.launches.partition_point(|launch| launch.counts_at < on_time.start);
+        let launches =
+            self.launches[first..].iter().take_while(|launch| launch.counts_at < on_time.end);
+        launches
+            .max_by_key(|launch| (launch.cause == Cause::Ran, launch.run))
+            .map(|launch| (launch.cause, launch.run))
+    }
+
+    /// Why nothing was launched for a slot.
+    pub(super) fn excuse(&self, due: Moment) -> Cause {
+        let begun = &self.busy[..self.busy.partition_point(|span| span.start < due)];
+        if self.outages.iter().any(|outage| outage.contains(&due)) {
+            Cause::SubsystemEnded
+        } else if begun.last().is_some_and(|span| span.end > due) {
+            Cause::StillRunning
+        } else {
+            Cause::NeverLaunched
+        }
+    }
+}
+
+fn cause_of(state: State, started: bool, by_outage: bool) -> Cause {
+    match state {
+        State::Completed => Cause::Ran,
+        State::Running | State::Ending if started => Cause::Running,
+        State::Suspended if by_outage => Cause::SubsystemEnded,
+        State::Suspended => Cause::Stopped,
+        State::Failed => Cause::Failed,
+        State::Crashed => Cause::Crashed,
+        State::Stopped if started => Cause::Stopped,
+        _ if by_outage => Cause::SubsystemEnded,
+        _ => Cause::NoCapacity,
+    }
+}
+
+pub(super) fn subsystem_of(db: &Connection, name: &str, stated: Option<&str>) -> Result<String> {
+    if let Some(stated) = stated {
+        return Ok(stated.into());
+    }
+    let last =
+        value(db, "SELECT subsystem FROM runs WHERE name = ? ORDER BY id DESC LIMIT 1", [name])?;
+    Ok(last.unwrap_or_else(|| DEFAULT_SUBSYSTEM.into()))
+}

@@ -1,0 +1,164 @@
+//! Each slot of each schedule, with what became of it.
+//!
+//! The report is an iterator that goes job by job, so that its memory does not grow with the
+//! number of slots, and so that it holds no lock on the registry while its reader is slow.
+
+use std::iter::Peekable;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Version;
+use super::calendar::{Calendars, Verdict};
+use super::cron::{Due, Dues};
+use super::evidence::{Cause, Evidence};
+use crate::registry::store::value;
+use crate::registry::{Dead, Error, Moment, Registry, Result};
+
+/// A time at which a job was due.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    pub version: Arc<Version>,
+    pub due: Due,
+    pub cause: Cause,
+    pub run: Option<i64>,
+}
+
+pub(crate) struct Report {
+    registry: Registry,
+    dead: Dead,
+    calendars: Calendars,
+    versions: std::vec::IntoIter<Version>,
+    span: Range<Moment>,
+    now: Moment,
+    current: Option<Walk>,
+    /// The jobs whose early slots were left out because their history has been pruned.
+    pub forgotten: Vec<(String, Moment)>,
+}
+
+/// The walk over one version's slots.
+struct Walk {
+    version: Arc<Version>,
+    dues: Peekable<Dues>,
+    end: Moment,
+    evidence: Evidence,
+}
+
+impl Report {
+    /// The slots of one job or of all that were due from `from` up to, but not at, `to`.
+    pub(crate) fn new(
+        registry: &Registry,
+        name: Option<&str>,
+        from: Option<Moment>,
+        to: Option<Moment>,
+    ) -> Result<Self> {
+        if let Some((from, to)) = from.zip(to).filter(|(from, to)| from > to) {
+            return Err(Error::Invalid(format!(
+                "the report would start at {from}, after its end at {to}"
+            )));
+        }
+        let now = Moment::now();
+        let dead = registry.dead()?;
+        let (versions, calendars) =
+            registry.read(|db| Ok((Version::load(db, name)?, Calendars::load(db)?)))?;
+        if let Some(name) = name.filter(|_| versions.is_empty()) {
+            return Err(Error::NotFound(format!("there is no schedule named {name:?}")));
+        }
+        let span = from.unwrap_or(Moment::MIN)..to.unwrap_or(now).min(now);
+        let versions = versions.into_iter();
+        Ok(Self {
+            registry: registry.clone(),
+            dead,
+            calendars,
+            versions,
+            span,
+            now,
+            current: None,
+            forgotten: Vec::new(),
+        })
+    }
+
+    /// The jobs yet to come.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.versions.as_slice().iter().map(|version| version.name.as_str())
+    }
+
+    /// The time in which the slots yet to come lie.
+    pub(crate) fn span(&self) -> Range<Moment> {
+        let earliest = self.versions.as_slice().iter().map(|version| version.since).min();
+        self.span.start.max(earliest.unwrap_or(self.span.end))..self.span.end
+    }
+
+    fn walk(&mut self, version: Version) -> Result<Option<Walk>> {
+        let (start, end) = (self.span.start.max(version.since), self.span.end.min(version.until));
+        if start >= end {
+            return Ok(None);
+        }
+        // Slots just after the end still bound the time in which a launch counts for the last one.
+        let reach = end.plus(late(&version)).min(self.now.plus(Duration::from_secs(1)));
+        let (horizon, evidence) = self.registry.read(|db| {
+            let horizon = value(db, "SELECT until FROM horizons WHERE name = ?", [&version.name])?;
+            let subsystem = version.schedule.subsystem.as_deref();
+            Ok((
+                horizon,
+                Evidence::load(db, &self.dead, &version.name, subsystem, &(start..reach))?,
+            ))
+        })?;
+        let horizon = horizon.filter(|&horizon: &Moment| horizon > start);
+        self.forgotten.extend(horizon.map(|horizon| (version.name.clone(), horizon)));
+        let dues = version.cron()?.between(horizon.unwrap_or(start)..reach).peekable();
+        Ok(Some(Walk { version: Arc::new(version), dues, end, evidence }))
+    }
+}
+
+impl Walk {
+    fn next(&mut self, calendars: &Calendars, now: Moment) -> Option<Slot> {
+        let due = self.dues.next().filter(|due| due.at < self.end)?;
+        let following = self.dues.peek().map_or(Moment::MAX, |next| next.at);
+        let on_time = due.at..due.at.plus(late(&self.version)).min(following);
+        let outcome = self.evidence.outcome(&on_time);
+        let schedule = &self.version.schedule;
+        let cause = match (
+            outcome.map(|(cause, _)| cause),
+            calendars.judge(&schedule.calendars, schedule.rule, &due),
+        ) {
+            (Some(cause), _) if !cause.is_missed() => cause,
+            (_, Verdict::RuledOut) => Cause::RuledOut,
+            (Some(Cause::NoCapacity), _) if now < on_time.end => Cause::Pending,
+            (Some(cause), _) => cause,
+            (None, Verdict::Unknown(_)) => Cause::CalendarRanOut,
+            (None, Verdict::Runs) if now < on_time.end => Cause::Pending,
+            (None, Verdict::Runs) => self.evidence.excuse(due.at),
+        };
+        Some(Slot {
+            version: Arc::clone(&self.version),
+            due,
+            cause,
+            run: outcome.and_then(|(_, run)| run),
+        })
+    }
+}
+
+/// At least a moment, so that a run whose key is the slot always counts for it.
+fn late(version: &Version) -> Duration {
+    Duration::from_secs(version.schedule.late_seconds).saturating_add(Duration::from_millis(1))
+}
+
+impl Iterator for Report {
+    type Item = Result<Slot>;
+
+    fn next(&mut self) -> Option<Result<Slot>> {
+        loop {
+            if let Some(slot) =
+                self.current.as_mut().and_then(|walk| walk.next(&self.calendars, self.now))
+            {
+                return Some(Ok(slot));
+            }
+            let version = self.versions.next()?;
+            match self.walk(version) {
+                Ok(walk) => self.current = walk,
+                Err(error) => return Some(Err(error)),
+            }
+        }
+    }
+}
