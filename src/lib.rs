@@ -16,7 +16,14 @@ pub mod registry;
 #[cfg(feature = "registry")]
 mod schedule;
 #[cfg(feature = "sqlite")]
+mod script;
+#[cfg(feature = "sqlite")]
 pub mod sqlite;
 
 pub use end::{End, Job, Mode, Reason, Request, SqlError, SqlState, Subscription};
 pub use functions::Session;
+#[cfg(feature = "sqlite")]
+pub use script::{
+    checkpoint::Unfinished,
+    steps::{OpenStep, StepError, Steps, Work},
+};

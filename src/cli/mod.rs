@@ -2,9 +2,11 @@
 
 mod calendar;
 mod catch_up;
+mod check;
 mod completions;
 mod dates;
 mod detach;
+mod drill;
 mod end;
 mod exec;
 mod group;
@@ -13,9 +15,12 @@ mod listing;
 mod log;
 mod missed;
 mod notify;
+mod progress;
 mod prune;
 mod report;
+mod run;
 mod schedule;
+mod script_args;
 mod start;
 mod status;
 mod subsystem;
@@ -38,6 +43,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Run a SQL script as a job that stops cleanly and resumes
+    Run(run::Args),
+    /// Say what is wrong with a script, or unsafe to stop or repeat; runs nothing
+    Check(script_args::ScriptArgs),
+    /// On a copy, stop a script at many moments, resume it, and compare with a clean run
+    Drill(drill::Args),
     /// Run any program as a job
     Exec(exec::Args),
     /// Ask a job, a subsystem or everything to end
@@ -72,6 +83,9 @@ impl Verb {
     /// Gives the exit code.
     fn execute(self) -> Result<u8, Failure> {
         match self {
+            Self::Run(args) => run::execute(args),
+            Self::Check(args) => check::execute(&args),
+            Self::Drill(args) => drill::execute(&args),
             Self::Exec(args) => exec::execute(args),
             Self::End(args) => end::execute(args),
             Self::Start(args) => start::execute(args),
@@ -91,8 +105,6 @@ impl Verb {
 
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
-    Cli::try_parse()
-        .map_or_else(|usage| usage.exit(), |cli| cli.verb.execute())
-        .unwrap_or_else(Failure::report)
-        .into()
+    crate::script::configure_library();
+    Cli::parse().verb.execute().unwrap_or_else(Failure::report).into()
 }

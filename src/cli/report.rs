@@ -5,14 +5,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use crate::end::duration;
-
-pub(super) const COMPLETED: u8 = 0;
-pub(super) const FAILED: u8 = 1;
-/// Wrong usage, or a script refused before anything ran.
-pub(super) const REFUSED: u8 = 2;
-/// Already running, or its subsystem is ended.
-pub(super) const NOT_STARTED: u8 = 69;
-pub(super) use crate::end::exit::ENDED;
+pub(super) use crate::end::exit::{COMPLETED, ENDED, FAILED, NOT_STARTED, REFUSED};
 
 /// Why a verb gives up: one line for stderr, and the exit code.
 pub(super) struct Failure {

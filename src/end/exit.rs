@@ -1,10 +1,16 @@
-//! Who exits at the deadline, and how.
+//! Exit codes, and who exits at the deadline.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Reason, signals, watcher};
 
+pub(crate) const COMPLETED: u8 = 0;
+pub(crate) const FAILED: u8 = 1;
+/// Wrong usage, or a script refused before anything ran.
+pub(crate) const REFUSED: u8 = 2;
+/// `EX_UNAVAILABLE`: already running, or its subsystem is ended.
+pub(crate) const NOT_STARTED: u8 = 69;
 /// `EX_TEMPFAIL`: ended on request, and the same command resumes.
 pub(crate) const ENDED: u8 = 75;
 

@@ -64,6 +64,14 @@ impl Session {
         self.guarded.store(on, Relaxed);
     }
 
+    /// Runs bookkeeping that an end must not refuse.
+    pub(crate) fn unguarded<T>(&self, work: impl FnOnce() -> T) -> T {
+        let was_guarded = self.guarded.swap(false, Relaxed);
+        let result = work();
+        self.set_guard(was_guarded);
+        result
+    }
+
     /// Whether the guard is on.
     #[inline]
     pub fn is_guarded(&self) -> bool {

@@ -65,7 +65,9 @@ impl Sandbox {
     /// Any program, run in the sandbox with none of the caller's `JOBEND_*` variables.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"JOBEND_")) {
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"JOBEND_"))
+        {
             command.env_remove(name);
         }
         command.current_dir(self.dir()).env("JOBEND_HOME", self.home());
@@ -103,7 +105,10 @@ pub struct Running {
 impl Running {
     pub fn spawn(command: &mut Command) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        command.stdin(Stdio::piped()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
         Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
@@ -141,7 +146,10 @@ impl Running {
         wait_until(&format!("the child prints {text:?}"), || {
             let exited = self.has_exited();
             let output = self.stdout() + &self.stderr();
-            assert!(output.contains(text) || !exited, "the child exited without {text:?}:\n{output}");
+            assert!(
+                output.contains(text) || !exited,
+                "the child exited without {text:?}:\n{output}"
+            );
             output.contains(text)
         });
     }
@@ -150,7 +158,11 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Finished {
         wait_until("the child exits", || self.has_exited());
-        Finished { status: self.child.wait().unwrap(), stdout: self.stdout(), stderr: self.stderr() }
+        Finished {
+            status: self.child.wait().unwrap(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     /// Closes the child's stdin and waits for it to exit.

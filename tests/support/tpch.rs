@@ -54,7 +54,11 @@ pub fn write_csv(dir: &Path, table: &str, scale: f64) {
     let path = dir.join(format!("{table}.csv"));
     macro_rules! write_table {
         ($generator:ident, $row:ident) => {
-            write_lines(&path, csv::$row::header(), generators::$generator::new(scale, 1, 1).iter().map(csv::$row::new))
+            write_lines(
+                &path,
+                csv::$row::header(),
+                generators::$generator::new(scale, 1, 1).iter().map(csv::$row::new),
+            )
         };
     }
     match table {
@@ -86,7 +90,8 @@ pub fn write_sqlite(path: &Path, tables: &[&str], scale: f64) {
     for table in tables {
         write_csv(scratch.path(), table, scale);
         db.execute_batch(&format!("CREATE TABLE {table} ({})", columns(table))).unwrap();
-        let mut rows = ::csv::Reader::from_path(scratch.path().join(format!("{table}.csv"))).unwrap();
+        let mut rows =
+            ::csv::Reader::from_path(scratch.path().join(format!("{table}.csv"))).unwrap();
         let marks = vec!["?"; rows.headers().unwrap().len()].join(",");
         let mut insert = db.prepare(&format!("INSERT INTO {table} VALUES ({marks})")).unwrap();
         for row in rows.records() {

@@ -1,0 +1,55 @@
+//! Tells whether a file that a finished step read is still the same.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+/// Equal stamps mean the same file, untouched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    size: u64,
+    inode: u64,
+    /// The change time, which unlike the modification time cannot be set back.
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            inode: metadata.ino(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|metadata| Self::of(&metadata) == *self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub stamp: Stamp,
+    /// XXH3 of the contents.
+    pub hash: u64,
+}
+
+impl Input {
+    /// Reads the file only if it has been touched, so the same bytes fetched again still pass.
+    pub fn is_unchanged(&self, path: &Path) -> io::Result<bool> {
+        let mut file = File::open(path)?;
+        let stamp = Stamp::of(&file.metadata()?);
+        if stamp == self.stamp || stamp.size != self.stamp.size {
+            return Ok(stamp == self.stamp);
+        }
+        let (mut hash, mut block) = (Xxh3::new(), vec![0; 1 << 18]);
+        while let length @ 1.. = file.read(&mut block)? {
+            hash.update(&block[..length]);
+        }
+        Ok(hash.digest() == self.hash)
+    }
+}

@@ -1,0 +1,156 @@
+//! Takes a script's steps through an engine: from the start or a checkpoint, to the end or a stop.
+
+mod resume;
+mod step;
+
+use std::collections::BTreeMap;
+
+use super::checkpoint::{self, Header, Input, Record, Start};
+use super::console::Console;
+use super::engine::Engine;
+use super::{Error, Event, Kind, Observer, Options, Script};
+use crate::end::Job;
+use crate::functions::Params;
+
+/// Runs the script to its end, or under `repeat` until an end is requested.
+pub(crate) fn run(
+    script: &Script,
+    options: &Options,
+    job: &Job,
+    observer: &mut dyn Observer,
+) -> Result<(), Error> {
+    script.missing_params(&options.params).next().map_or(Ok(()), Err)?;
+    Params::set(job, options.params.clone());
+    loop {
+        let engine =
+            script.engine().open(script, options, job).map_err(|error| error.or_stop(job))?;
+        let mut pass = Pass {
+            script,
+            options,
+            job,
+            observer: &mut *observer,
+            engine,
+            console: Console::new(options),
+            header: Header::new(options.key.as_deref(), options.run, &options.params),
+            inputs: BTreeMap::new(),
+            done: 0,
+            bails: true,
+        };
+        let outcome = match (pass.run(), options.repeat) {
+            (Ok(()), Some(pause)) => match job.wait_timeout(pause) {
+                Some(end) => Err(Error::from(end.error()).or_stop(job)),
+                None => continue,
+            },
+            (outcome, _) => outcome,
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind == Kind::Stopped) {
+            pass.on_end();
+        }
+        return outcome;
+    }
+}
+
+/// One pass over the script, in one session.
+struct Pass<'a> {
+    script: &'a Script,
+    options: &'a Options,
+    job: &'a Job,
+    observer: &'a mut dyn Observer,
+    engine: Box<dyn Engine>,
+    console: Console<'a>,
+    header: Header,
+    /// The files that finished steps have read.
+    inputs: BTreeMap<String, Input>,
+    /// How many steps are finished.
+    done: usize,
+    /// False under `.bail off`.
+    bails: bool,
+}
+
+impl Pass<'_> {
+    fn run(&mut self) -> Result<(), Error> {
+        let saved = self
+            .engine
+            .saved(self.options.key.as_deref())
+            .map_err(|error| error.or_stop(self.job))?;
+        let records = match checkpoint::decide(saved, &self.header, self.options.unfinished)? {
+            Start::Nothing(header) => {
+                self.observer.notice(&Event::AlreadyFinished(&header));
+                return passed_over(&header);
+            }
+            Start::Afresh { abandoned } => {
+                for checkpoint in &abandoned {
+                    self.engine.forget(checkpoint).map_err(|error| error.or_stop(self.job))?;
+                    self.observer.notice(&Event::Abandoned(checkpoint));
+                }
+                None
+            }
+            Start::Resume(checkpoint) => Some(checkpoint),
+        };
+        if let Err(error) = self.steps(records).map_err(|error| error.or_stop(self.job)) {
+            let resumable = self.engine.suspend(&self.header);
+            self.console.suspend(resumable);
+            if error.kind != Kind::Refused {
+                let (done, left) = self.script.steps.split_at(self.done);
+                self.observer.notice(&Event::Left { done, left, resumable });
+            }
+            return Err(error);
+        }
+        self.header.finished = true;
+        if let Err(error) = self.engine.finish(&self.header) {
+            let message = format!(
+                "every step is done, but the next run will have to close this one: {error}"
+            );
+            self.observer.notice(&Event::Warning(&Error::failed(message)));
+        }
+        passed_over(&self.header)
+    }
+
+    fn steps(&mut self, earlier: Option<checkpoint::Checkpoint>) -> Result<(), Error> {
+        let mut items = self.script.items()?;
+        let mut partial: Option<Record> = None;
+        if let Some(checkpoint) = earlier {
+            partial = self.resume(checkpoint, &mut items)?;
+        }
+        for step in &self.script.steps[self.done..] {
+            // Whatever goes wrong from here on, it is no longer true that nothing ran.
+            let has_run = |error: Error| {
+                if error.kind == Kind::Refused { error.into_kind(Kind::Failed) } else { error }
+            };
+            self.step(step, partial.take(), &mut items).map_err(has_run)?;
+            self.done += 1;
+        }
+        Ok(())
+    }
+
+    fn on_end(&mut self) {
+        let Some((step, items)) = &self.script.on_end else { return };
+        if !self.engine.session().cleanup() {
+            return;
+        }
+        let mut clean_up = || {
+            self.engine.begin(step)?;
+            for item in items {
+                self.perform(item, &mut Record::default())
+                    .map_err(|error| error.at(&item.place))?;
+            }
+            self.engine.commit(None).map_err(|error| error.at(&step.place))
+        };
+        if let Err(error) = clean_up() {
+            self.engine.rollback();
+            self.observer.notice(&Event::Warning(&Error::failed(format!(
+                "`on end` failed and was undone: {error}"
+            ))));
+        }
+    }
+}
+
+/// As in the shell, a run that went on after errors has still failed.
+fn passed_over(header: &Header) -> Result<(), Error> {
+    match header.errors {
+        0 => Ok(()),
+        errors => Err(Error::failed(format!(
+            "the script ran to its end under `.bail off`, with errors: {errors}"
+        ))),
+    }
+}

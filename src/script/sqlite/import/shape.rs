@@ -1,0 +1,137 @@
+//! Whether a file's rows are what they seem. Where the shell would warn and load something else,
+//! or say nothing at all, this gives the line and the cause.
+
+use super::rows::{Batch, Dialect, Fault, Field, Row};
+use crate::script::checkpoint::table::quote;
+use crate::script::text::Import;
+
+const SEPARATORS: [(u8, &str); 4] = [(b',', ","), (b';', ";"), (b'\t', "\\t"), (b'|', "|")];
+
+/// `None` for a field that has become a number.
+fn texts<'a>(batch: &'a Batch, row: &Row) -> impl Iterator<Item = Option<&'a [u8]>> + Clone {
+    batch.fields[row.fields.clone()].iter().map(|field| match *field {
+        Field::Text(start, end) => Some(&batch.bytes[start as usize..end as usize]),
+        _ => None,
+    })
+}
+
+/// A separator other than the one in use, which a row that did not split is full of.
+fn likely_separator(text: &[u8], dialect: Dialect) -> Option<&'static str> {
+    let count = |separator: u8| text.iter().filter(|&&byte| byte == separator).count();
+    let others = SEPARATORS.iter().filter(|(byte, _)| *byte != dialect.column && count(*byte) > 0);
+    others.max_by_key(|(byte, _)| count(*byte)).map(|(_, typed)| *typed)
+}
+
+pub(super) fn create_table(
+    import: &Import,
+    batch: &Batch,
+    header: &Row,
+    dialect: Dialect,
+) -> Result<String, String> {
+    let names: Vec<&[u8]> = texts(batch, header).flatten().collect();
+    if let [only] = names[..]
+        && let Some(separator) = likely_separator(only, dialect)
+    {
+        return Err(format!(
+            "the header is one column with `{separator}` in it: use `.separator {separator}` without --csv, or --skip for a title"
+        ));
+    }
+    // An index column often has no name, and it comes first.
+    if let Some(unnamed) = (0..names.len())
+        .find(|&at| names[at].trim_ascii().is_empty() && (at > 0 || names.len() == 1))
+    {
+        return Err(format!(
+            "column {} of the header has no name: name it, or use --skip for a title",
+            unnamed + 1
+        ));
+    }
+    let column = |name: &&[u8]| {
+        format!(
+            "{} TEXT",
+            quote(&String::from_utf8_lossy(if name.is_empty() { b"?" } else { name }))
+        )
+    };
+    let schema = import.schema.as_ref().map(|schema| quote(schema) + ".").unwrap_or_default();
+    Ok(format!(
+        "CREATE TABLE {schema}{}(\n{})",
+        quote(&import.table),
+        names.iter().map(column).collect::<Vec<_>>().join(", ")
+    ))
+}
+
+pub(super) struct Shape {
+    names: Vec<String>,
+    dialect: Dialect,
+    /// The first blank line after a row, in a file of one column.
+    blank: Option<u64>,
+    has_rows: bool,
+}
+
+impl Shape {
+    pub fn new(names: Vec<String>, dialect: Dialect) -> Self {
+        Self { names, dialect, blank: None, has_rows: false }
+    }
+
+    pub fn columns(&self) -> usize {
+        self.names.len()
+    }
+
+    /// Whether the row is data, as opposed to a blank line.
+    pub fn takes(&mut self, batch: &Batch, row: &Row) -> Result<bool, Fault> {
+        let (fields, columns) = (texts(batch, row), self.names.len());
+        let count = row.fields.len();
+        let is_blank = |text: Option<&[u8]>| text.is_some_and(|text| text.trim_ascii().is_empty());
+        let refuse = |cause: String| Err((row.line, cause));
+        if count == 0 || (count == 1 && columns > 1 && fields.clone().all(is_blank)) {
+            if columns == 1 && self.has_rows {
+                self.blank.get_or_insert(row.line);
+            }
+            return Ok(false);
+        }
+        if let Some(line) = self.blank {
+            return Err((
+                line,
+                "in a file of one column a blank line may be a value: remove it, or write \"\""
+                    .into(),
+            ));
+        }
+        // Some exports end every row with a separator.
+        if count != columns
+            && !(count == columns + 1 && fields.clone().last().is_some_and(is_blank))
+        {
+            let other = fields
+                .clone()
+                .next()
+                .flatten()
+                .filter(|_| count == 1)
+                .and_then(|only| likely_separator(only, self.dialect));
+            let hint = match other {
+                Some(separator) => {
+                    format!(": if the separator is `{separator}`, say so with .separator")
+                }
+                None if !self.has_rows => {
+                    ": if there is a title above the header, use --skip".into()
+                }
+                None => String::new(),
+            };
+            return refuse(format!(
+                "this row has {count} fields and the table has {columns} columns{hint}"
+            ));
+        }
+        if columns > 1 && fields.clone().all(|text| text.is_some_and(<[u8]>::is_empty)) {
+            return refuse("this row has nothing but separators: remove it".into());
+        }
+        let is_name = |(text, name): (Option<&[u8]>, &String)| {
+            text.is_some_and(|text| text.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+        };
+        // Further down, one column's name is as likely to be a value as any other word.
+        if (columns > 1 || !self.has_rows) && fields.zip(&self.names).all(is_name) {
+            return refuse(
+                "this row is a header, and would be loaded as data: pass over it with --skip"
+                    .into(),
+            );
+        }
+        self.has_rows = true;
+        Ok(true)
+    }
+}

@@ -1,0 +1,69 @@
+//! A script's text as a stream of items, so that a dump of any size reads in constant memory.
+
+mod command;
+mod directive;
+mod reader;
+mod source;
+
+pub(super) use command::{Command, Import, Output};
+pub(super) use directive::{Chunk, Directive};
+pub(super) use reader::{Files, Reader};
+pub(super) use source::{LONGEST_LINE, Lines, Source};
+
+use super::{Error, Place};
+
+pub(super) type Items = Box<dyn Iterator<Item = Result<Item, Error>>>;
+
+#[derive(Clone, Debug)]
+pub(super) struct Item {
+    pub place: Place,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Body {
+    Statement(Statement),
+    Directive(Directive),
+    /// With its text as typed.
+    Command(Command, String),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Statement {
+    /// From its first token to its last, without the semicolon.
+    pub sql: String,
+    pub class: Class,
+    /// The parameters that it cannot do without.
+    pub params: Vec<String>,
+    /// Whether another statement starts on its last line, which a `.once` then covers too.
+    pub shares_line: bool,
+}
+
+/// What the plan must know of a statement.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    /// It reads, or changes a setting.
+    Query,
+    /// It may write.
+    Write,
+    /// It cannot run in a transaction, or does nothing there. The text names it for people.
+    Alone(String),
+    Begin {
+        takes_lock: bool,
+    },
+    Commit,
+    Rollback,
+    Savepoint(String),
+    Release(String),
+}
+
+/// The words of `sql`, roughly: enough to tell that a name is not in it.
+pub(super) fn mentions(sql: &str, name: &str) -> bool {
+    let (sql, name) = (sql.to_lowercase(), name.to_lowercase());
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    // A quote in the name would be doubled in the text.
+    name.contains(['"', '\'', '`'])
+        || sql.match_indices(&name).any(|(at, _)| {
+            !sql[..at].ends_with(is_word) && !sql[at + name.len()..].starts_with(is_word)
+        })
+}
