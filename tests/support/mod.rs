@@ -1,5 +1,6 @@
 //! Shared by the tests and benchmarks, each of which uses a part.
 #![allow(dead_code)]
 
+pub mod etl;
 pub mod process;
 pub mod tpch;

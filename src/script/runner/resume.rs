@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use super::Pass;
-use crate::script::checkpoint::{Checkpoint, Record, cannot_resume};
+use crate::script::checkpoint::{Checkpoint, Header, Record, cannot_resume};
 use crate::script::text::{Body, Command, Item, Reader, mentions};
 use crate::script::{Error, Event, Step};
 
@@ -17,13 +17,13 @@ impl Pass<'_> {
     ) -> Result<Option<Record>, Error> {
         let (steps, records) = (&self.script.steps, &checkpoint.records);
         self.engine.resume(&checkpoint)?;
-        self.header = checkpoint.header.clone();
+        let errors = records.iter().map(|record| record.errors).sum();
+        self.header = Header { errors, ..checkpoint.header.clone() };
         self.refuse_changes(records)?;
         let partial = records.last().filter(|last| last.chunk.is_some());
         self.done = records.len() - usize::from(partial.is_some());
         for (step, record) in steps.iter().zip(&records[..self.done]) {
             self.replay(step, record, items)?;
-            self.header.errors += record.errors;
         }
         let (script, done) = (self.script, self.done);
         self.engine.verify(records, &|name| is_needed(script, done, name).unwrap_or(true))?;

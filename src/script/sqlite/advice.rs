@@ -96,7 +96,7 @@ impl Advisor {
                 self.outdated.remove(table);
             }
         }
-        for table in effects.writes.iter().chain(&effects.created) {
+        for table in &effects.writes {
             if table.0 == "temp" && !table.1.starts_with("sqlite_") {
                 for source in effects
                     .reads
@@ -135,14 +135,22 @@ impl Audience for Advisor {
             Body::Directive(Directive::Step(_) | Directive::Chunk(_) | Directive::OnEnd) => return,
         };
         if step.number == 0 {
-            return self.written_on_end.extend(
-                effects.writes.iter().chain(&effects.created).map(|(_, table)| table.clone()),
-            );
+            return self
+                .written_on_end
+                .extend(effects.writes.iter().map(|(_, table)| table.clone()));
+        }
+        if let [drop, kind, .., name] = tokens(sql).take(8).collect::<Vec<_>>()[..]
+            && drop.is("DROP")
+            && kind.is("TABLE")
+            && effects.writes.is_empty()
+        {
+            // There is no such table yet, and on a second run there will be.
+            self.settled.insert(("main".into(), name.unquoted().into()));
         }
         self.watch_temp_tables(step, item, effects);
         for table in effects
             .writes
-            .union(&effects.created)
+            .iter()
             .filter(|(schema, name)| schema != "temp" && !name.starts_with("sqlite_"))
         {
             let may_exist =

@@ -98,6 +98,7 @@ impl Effects {
             AuthAction::Read { table_name, .. } => drop(self.reads.insert(object(table_name))),
             AuthAction::CreateTable { table_name } | AuthAction::CreateTempTable { table_name } => {
                 self.created.insert(object(table_name));
+                self.writes.insert(object(table_name));
             }
             AuthAction::Detach { .. } | AuthAction::Savepoint { .. } => self.changes_session = true,
             AuthAction::Function { function_name } => {
@@ -211,10 +212,6 @@ impl Db {
         let mut first = First(String::new());
         self.run(&mut self.prepare(&format!("SELECT ({expression}\n)"))?.0, &mut first)?;
         Ok(first.0)
-    }
-
-    pub fn last_error_code(&self) -> rusqlite::ErrorCode {
-        super::raw::last_error_code(&self.connection)
     }
 
     /// The schemas that are files, with their paths.

@@ -237,10 +237,13 @@ unsafe fn copy(text: *const c_char) -> String {
 fn last_error(connection: &Connection, code: c_int) -> rusqlite::Error {
     // SAFETY: the handle is open, and the message is copied at once.
     let message = unsafe { copy(ffi::sqlite3_errmsg(connection.handle())) };
-    rusqlite::Error::SqliteFailure(ffi::Error::new(code), Some(message))
+    // Text with no statement in it gives no statement, and no error code either.
+    rusqlite::Error::SqliteFailure(ffi::Error::new(code.max(ffi::SQLITE_ERROR)), Some(message))
 }
 
-pub(super) fn last_error_code(connection: &Connection) -> rusqlite::ErrorCode {
+/// Whether SQLite's last error was a fault of the statement, as opposed to a full disk, say.
+pub(super) fn blames_statement(connection: &Connection) -> bool {
     // SAFETY: the handle is open for as long as the borrow.
-    ffi::Error::new(unsafe { ffi::sqlite3_errcode(connection.handle()) }).code
+    let code = unsafe { ffi::sqlite3_errcode(connection.handle()) };
+    matches!(code & 0xff, ffi::SQLITE_ERROR | ffi::SQLITE_CONSTRAINT | ffi::SQLITE_MISMATCH)
 }

@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use rusqlite::ErrorCode;
-
-use super::Sqlite;
 use super::db::{Effects, Object};
 use super::memory::SavedTable;
 use super::replay::SessionNote;
+use super::{Sqlite, raw};
 use crate::script::checkpoint::table::commit_together;
 use crate::script::checkpoint::{Header, Record};
 use crate::script::console::Sink;
@@ -111,12 +109,7 @@ impl Sqlite {
         self.step.count_statement();
         let before = self.db.connection.total_changes();
         let executed = self.execute_noting(statement, results);
-        // Only a fault of the statement itself is one to pass over; a full disk is not.
-        self.step.is_spoilt = executed.is_err()
-            && !matches!(
-                self.db.last_error_code(),
-                ErrorCode::Unknown | ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch
-            );
+        self.step.is_spoilt = executed.is_err() && !raw::blames_statement(&self.db.connection);
         let changed = self.db.connection.total_changes() - before;
         if executed? {
             self.counters.release();

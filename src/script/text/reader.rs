@@ -59,9 +59,17 @@ impl Reader<'_> {
             (Some(place), Some((Body::Statement(statement), _))) if statement.shares_line => {
                 Once::Open(place)
             }
-            (Some(place), Some((Body::Statement(_) | Body::Command(Command::Print(_), _), _))) => {
-                Once::Due(place)
-            }
+            (
+                Some(place),
+                Some((
+                    Body::Statement(_)
+                    | Body::Command(
+                        Command::Print(_) | Command::Attach { .. } | Command::VacuumInto { .. },
+                        _,
+                    ),
+                    _,
+                )),
+            ) => Once::Due(place),
             // The shell would spend the `.once` on that line, and leave an empty file.
             (Some(place), _) => {
                 return Err(Error::refused(".once must come right before its query").at(&place));

@@ -196,15 +196,22 @@ impl<'a> Shape<'a> {
                 || self.is(at.wrapping_sub(1), &["WHERE", "ON", "AND", "(", "IN", "EXISTS"]);
             let is_negated =
                 (1..=2).any(|back| self.is(at, &["("]) && self.is(at.wrapping_sub(back), &["NOT"]));
-            let is_sure = is_conjunct
-                && !is_negated
-                && !clause.iter().any(|&other| self.is(other, &["OR", "CASE"]));
+            let is_sure = is_conjunct && !is_negated && self.is_term_of_conjunction(at, &clause);
             match (start, self.parents[at]) {
                 (Some(start), _) if is_sure && self.is(start, &["WHERE", "ON"]) => return Ok(()),
                 (None, Some(open)) if is_sure => at = open,
                 _ => return Err("the chunk's bounds must hold for every row: put them in WHERE, outside any OR, NOT or CASE".into()),
             }
         }
+    }
+
+    /// A CASE encloses its ORs as parentheses would.
+    fn is_term_of_conjunction(&self, at: usize, clause: &[usize]) -> bool {
+        let mut cases = 0;
+        clause.iter().all(|&other| {
+            cases += i32::from(self.is(other, &["CASE"])) - i32::from(self.is(other, &["END"]));
+            if cases == 0 { !self.is(other, &["OR"]) } else { other != at }
+        })
     }
 
     /// A subquery that holds the bounds is either a source of rows or a condition on them.

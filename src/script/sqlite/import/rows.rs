@@ -245,7 +245,10 @@ fn plain_number(text: &[u8]) -> Option<Field> {
             _ => return None,
         }
     }
-    Some(decimals.map_or(Field::Integer(sign * digits), |decimals| {
-        Field::Real((sign * digits) as f64 / 10i64.pow(decimals as u32) as f64)
-    }))
+    // Minus zero is a number of its own.
+    (sign > 0 || digits > 0).then(|| {
+        decimals.map_or(Field::Integer(sign * digits), |decimals| {
+            Field::Real((sign * digits) as f64 / 10i64.pow(decimals as u32) as f64)
+        })
+    })
 }

@@ -1,0 +1,159 @@
+//! `.import`: a file as people save it gives the clean result, or a line and a cause.
+
+use crate::Fixture;
+use crate::support::process::{Finished, Signal};
+
+const CLEAN: &str = "id,name\n1,\"Ada, \"\"the first\"\"\"\n2,Émile\n";
+const ROWS: &str = "1|Ada, \"the first\" 2|Émile";
+const TABLE: &str = "CREATE TABLE t (id INTEGER, name TEXT NOT NULL UNIQUE);";
+
+/// Imports into a table that the file makes, and into one that is there.
+fn import(file: impl AsRef<[u8]>) -> [(Fixture, Finished); 2] {
+    [".import --csv in.csv t".to_owned(), format!("{TABLE}\n.import --csv --skip 1 in.csv t")].map(
+        |script| {
+            let job = Fixture::new(&script);
+            job.write("in.csv", &file);
+            let finished = job.go(&[]);
+            (job, finished)
+        },
+    )
+}
+
+#[test]
+fn files_as_people_save_them_give_the_clean_result() {
+    for file in [
+        CLEAN.to_owned(),
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.trim_end().to_owned(),
+        CLEAN.replace('\n', "\n\n  \n"),
+        CLEAN.replace("Émile", "Émile,"),
+        CLEAN.replace("id,name", "\"id\",\"name\""),
+    ] {
+        for (job, finished) in import(&file) {
+            finished.exits(0);
+            assert_eq!(job.query("SELECT id, name FROM t"), ROWS, "{file:?}");
+        }
+    }
+}
+
+#[test]
+fn files_that_would_be_misread_get_their_line_and_cause() {
+    let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (file, causes) in [
+        (format!("{CLEAN}3\n").into_bytes(), ["in.csv:4: this row has 1 fields"; 2]),
+        (format!("{CLEAN}3,a,b\n").into(), ["in.csv:4: this row has 3 fields"; 2]),
+        (
+            format!("{CLEAN}3,\"two\nlines\"\n4,\"open\n5,e\n").into(),
+            ["in.csv:6: a quote that opens here is never closed"; 2],
+        ),
+        (format!("{CLEAN}3,\"a\"b\n").into(), ["in.csv:4: text follows a closing quote"; 2]),
+        (format!("{CLEAN},\n").into(), ["in.csv:4: this row has nothing but separators"; 2]),
+        (format!("{CLEAN}{CLEAN}").into(), ["in.csv:4: this row is a header"; 2]),
+        (
+            format!("Staff\n{CLEAN}").into(),
+            ["title above the header", "in.csv:2: this row is a header"],
+        ),
+        (
+            format!("Staff,\n{CLEAN}").into(),
+            ["in.csv:1: column 2 of the header has no name", "in.csv:2: this row is a header"],
+        ),
+        (
+            "id;name\n1;Ada\n".into(),
+            [
+                "in.csv:1: the header is one column with `;`",
+                "in.csv:2: this row has 1 fields and the table has 2 columns: if the separator is `;`",
+            ],
+        ),
+        (b"id,name\n1,Ada\n2,\xc9mile\n".into(), ["in.csv:3: this is not UTF-8"; 2]),
+        (utf16, ["this is not UTF-8"; 2]),
+    ] {
+        for ((job, finished), cause) in import(&file).into_iter().zip(causes) {
+            finished.exits(1).says(cause);
+            assert!(!job.tables().ends_with(" t") || job.query("SELECT count(*) FROM t") == "0");
+        }
+    }
+}
+
+#[test]
+fn a_blank_line_in_a_single_column_is_ambiguous_unless_it_is_last() {
+    let job = Fixture::new(".import --csv in.csv t");
+    job.write("in.csv", "a\n1\n\n2\n");
+    job.go(&[]).exits(1).says("in.csv:3: in a file of one column");
+    job.write("in.csv", "a\n1\n\"\"\n2\n\n\n");
+    job.go(&[]).exits(0);
+    assert_eq!(job.query("SELECT quote(a) FROM t"), "'1' '' '2'");
+}
+
+#[test]
+fn a_bad_row_deep_in_a_file_is_named_and_nothing_is_loaded() {
+    let rows: String = (1..=50_000)
+        .map(|id| format!("{id},name {}\n", if id == 43_210 { 7 } else { id }))
+        .collect();
+    let [_, (job, finished)] = import(format!("id,name\n{rows}"));
+    finished.exits(1).says("in.csv:43211: UNIQUE constraint failed: t.name");
+    assert_eq!(job.query("SELECT count(*) FROM t"), "0");
+}
+
+#[test]
+fn values_are_stored_as_sqlite_would_convert_them_wherever_a_block_ends() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let odd = [
+        "",
+        " 1",
+        "007",
+        "-0",
+        "-0.0",
+        "1.",
+        ".5",
+        "1e3",
+        "+4",
+        "1.2.3",
+        "é\"\r\n,",
+        "12345678901234567890",
+        "-",
+    ];
+    let values: Vec<String> = (0..40_000)
+        .map(|_| match random.u8(..4) {
+            0 => odd[random.usize(..odd.len())].into(),
+            1 => random.i64(..).wrapping_shr(random.u32(..64)).to_string(),
+            _ => format!(
+                "{:.*}",
+                random.usize(..12),
+                (random.f64() - 0.5) * 10f64.powi(random.i32(0..9))
+            ),
+        })
+        .collect();
+    let table = "CREATE TABLE t (k, a, b TEXT, c INT, d REAL, e DECIMAL(9, 2));";
+    let job = Fixture::new(&format!("{table}\n.import --csv in.csv t"));
+    job.write(
+        "in.csv",
+        values
+            .iter()
+            .map(|value| {
+                format!("k{}\r\n", format!(",\"{}\"", value.replace('"', "\"\"")).repeat(5))
+            })
+            .collect::<String>(),
+    );
+    job.go(&[]).exits(0);
+
+    let plain = rusqlite::Connection::open_in_memory().unwrap();
+    plain.execute_batch(table).unwrap();
+    let mut insert = plain.prepare("INSERT INTO t VALUES ('k', ?1, ?1, ?1, ?1, ?1)").unwrap();
+    values.iter().for_each(|value| assert_eq!(insert.execute([value]).unwrap(), 1));
+    let (imported, inserted) = (crate::contents(&job.open("job.db")), crate::contents(&plain));
+    assert_eq!(imported.len(), inserted.len());
+    imported.iter().zip(&inserted).for_each(|(imported, inserted)| assert_eq!(imported, inserted));
+}
+
+#[test]
+fn a_stop_in_the_middle_of_a_file_commits_none_of_it() {
+    let job = Fixture::new(&format!("{TABLE}\n.import --csv /dev/stdin t"));
+    let mut running = job.launch(&["--grace", "1h"]);
+    // Far more than a pipe holds, so most of it has been read by the time this returns.
+    running.send(&(0..200_000).map(|id| format!("{id},name {id}\n")).collect::<String>());
+    running.signal(Signal::INT);
+    running.wait().exits(75);
+    assert_eq!(job.query("SELECT count(*) FROM t"), "0");
+}
