@@ -79,9 +79,14 @@ fn sqlite_has_the_shells_defaults_and_functions() {
         ".mode list
 PRAGMA foreign_keys;
 SELECT sqrt(16), pow(2, 10), floor(2.5), ceil(2), log(100), log(2, 8), ln(0), mod(7, 4), sqrt('9'), sqrt('x'), round(pi(), 2);
-SELECT group_concat(value) FROM generate_series(1, 10, 4);",
+SELECT group_concat(value) FROM generate_series(1, 10, 4);
+SELECT group_concat(value) FROM generate_series(9, 0, -4);
+SELECT count(*) FROM generate_series(9223372036854775806, 9223372036854775807) UNION ALL SELECT count(*) FROM generate_series(1, NULL);
+SELECT count(*) FROM generate_series(1, b.value), generate_series(1, 3) AS b;",
     );
-    job.go(&[]).exits(0).prints("0\n4.0|1024.0|2.0|2|2.0|3.0||3.0|3.0||3.14\n1,5,9\n");
+    job.go(&[])
+        .exits(0)
+        .prints("0\n4.0|1024.0|2.0|2|2.0|3.0||3.0|3.0||3.14\n1,5,9\n9,5,1\n2\n0\n6\n");
 }
 
 #[test]

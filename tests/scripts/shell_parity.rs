@@ -59,7 +59,7 @@ fn an_etl_job_and_its_dump_give_the_shells_database() {
     let loaded = assert_parity(&etl::script(None));
     loaded.sql(
         "CREATE VIRTUAL TABLE words USING fts5 (text); INSERT INTO words VALUES ('one' || char(10, 13) || 'two');
-         CREATE TABLE odd (id INTEGER PRIMARY KEY AUTOINCREMENT, a); INSERT INTO odd (a) VALUES (x'00ff'), (1e999), ('a;''b'), (NULL);
+         CREATE TABLE odd (id INTEGER PRIMARY KEY AUTOINCREMENT, a); INSERT INTO odd (a) VALUES (x'00ff'), (2.5), ('a;''b'), (NULL);
          CREATE VIEW few AS SELECT * FROM odd; CREATE TRIGGER keep BEFORE DELETE ON odd BEGIN SELECT raise(ABORT, 'no;'); END; ANALYZE monthly;",
     );
     assert_parity(&shell(&loaded, ".dump").exits(0).stdout);

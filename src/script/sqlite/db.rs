@@ -10,8 +10,8 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 
 use super::classify::STORED_PRAGMAS;
-use super::math;
 use super::raw::Prepared;
+use super::{math, series};
 use crate::end::{Job, lock};
 use crate::functions::Session;
 use crate::script::Error;
@@ -155,7 +155,7 @@ impl Db {
     ) -> Result<Self, Error> {
         connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
         math::register(&connection)?;
-        rusqlite::vtab::series::load_module(&connection)?;
+        series::register(&connection)?;
         let session = crate::sqlite::attach(&connection, job)?;
         let effects = Arc::new(Mutex::new(Effects::default()));
         let noted = effects.clone();

@@ -14,6 +14,7 @@ mod memory;
 mod raw;
 mod rehearsal;
 mod replay;
+mod series;
 mod split;
 mod store;
 mod stored;
