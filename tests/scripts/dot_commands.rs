@@ -102,6 +102,14 @@ fn a_finished_shell_step_is_not_repeated_and_a_failed_one_fails_the_run() {
 }
 
 #[test]
+fn a_semicolon_after_a_dot_command_is_not_part_of_it() {
+    let job = Fixture::new(".mode csv;\n.separator ;\n.import in.csv t;");
+    job.write("in.csv", "a;b\n1;2\n");
+    job.go(&[]).exits(0);
+    assert_eq!(job.query("SELECT b FROM t"), "2");
+}
+
+#[test]
 fn errors_in_a_read_file_name_that_file() {
     let job = Fixture::new(".read part.sql\nSELECT 1;");
     job.write("part.sql", "CREATE TABLE t (a);\n\nSELECT missing FROM t");

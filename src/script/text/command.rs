@@ -81,6 +81,12 @@ impl Command {
                 "a line ends in a lone CR: save the script with LF or CRLF line ends",
             ));
         }
+        // A semicolon typed out of habit is dropped, unless it is the argument.
+        let line = line.trim_end();
+        let is_argument = |rest: &&str| {
+            rest.starts_with(".sep") && rest.ends_with([' ', '\t']) || rest.ends_with('\\')
+        };
+        let line = line.strip_suffix(';').filter(|rest| !is_argument(rest)).unwrap_or(line);
         let words = words(&line[1..])?;
         let (typed, args) = words.split_first().map_or(("", &[][..]), |(name, args)| (name, args));
         let known = COMMANDS

@@ -4,7 +4,7 @@
 CREATE TABLE visit (person INTEGER, cost REAL, note TEXT);
 .mode tabs
 .import --skip 1 visits.tsv visit
-.separator ;
+.separator ";"
 .once semicolons.txt
 SELECT * FROM visit;
 .mode csv
