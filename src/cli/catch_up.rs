@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::exec;
-use super::launch::{JobArgs, SLOT_VARIABLE};
+use super::job_args::{JobArgs, SLOT_VARIABLE};
 use super::listing::Listing;
 use super::missed::Window;
 use super::report::{COMPLETED, ENDED, Failure, say};

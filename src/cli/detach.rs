@@ -27,7 +27,7 @@ pub(super) fn start() -> Result<u8, Failure> {
             .args(env::args_os().skip(1))
             .env(STARTED_BY, process::id().to_string())
             .env_remove("NOTIFY_SOCKET");
-        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
         let mut number = String::new();
         child.stdout.take().map(|mut pipe| pipe.read_to_string(&mut number)).transpose()?;
         if number.is_empty() {
@@ -45,6 +45,7 @@ pub(super) fn leave(output: &Path, run: i64) -> Result<(), Failure> {
         let file =
             File::options().create(true).write(true).truncate(true).mode(0o600).open(output)?;
         rustix::process::setsid()?;
+        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         rustix::stdio::dup2_stderr(&file)?;
         // If the first process is gone, the run is none the worse.
         let _ = rustix::io::write(rustix::stdio::stdout(), format!("{run}\n").as_bytes());

@@ -26,7 +26,7 @@ pub(super) struct Args {
     #[arg(long, default_value_t, value_parser = |text: &str| text.parse::<Mode>().map_err(|error| error.message))]
     mode: Mode,
     /// The time until the end becomes immediate [default: 30s, or 1h to quiesce a subsystem or all]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
     delay: Option<Duration>,
     /// Why, for the log
     #[arg(long, value_name = "TEXT")]

@@ -6,7 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use super::group;
-use super::launch::{Attempt, Context, JobArgs, Process, Work, maybe_detached};
+use super::job_args::JobArgs;
+use super::launch::{Attempt, Context, Process, Work, maybe_detached};
 use super::report::{COMPLETED, ENDED, Failure, say};
 use crate::registry::{Ending, Registry, Run};
 
@@ -43,7 +44,7 @@ pub(super) fn run(
     if is_done(name, launch.key.as_deref()) {
         return Ok(COMPLETED);
     }
-    process.supervise(args, launch, &mut Program(command))
+    process.supervise(args, launch, Ok(Program(command)))
 }
 
 /// A program has no checkpoint, so the registry is what knows that a key is finished.

@@ -9,7 +9,7 @@ use crate::registry::Registry;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// From now on, keep finished runs for this long [at first: 400d]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
     keep: Option<Duration>,
 }
 

@@ -1,15 +1,20 @@
 //! `jobend run`: a SQL script as a job.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::job_args::JobArgs;
+use super::launch::{Attempt, Context, Work, maybe_detached};
 use super::progress::Progress;
-use super::report::{COMPLETED, Failure, parse_duration, say};
+use super::recorder::{Recorder, Tally};
+use super::report::{COMPLETED, FAILED, Failure, parse_duration, say};
 use super::script_args::{DrillHooks, ScriptArgs};
-use crate::end::{Job, signals};
+use crate::registry::Ending;
 use crate::script::checkpoint::Unfinished;
-use crate::script::{self, Format, Options};
+use crate::script::{self, Format, Kind, Options, Script};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -18,9 +23,6 @@ pub(super) struct Args {
     /// The job's name [default: the script's file stem]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
-    /// The unit of work, such as a date; a key that has finished does nothing
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
-    key: Option<String>,
     /// Finish the unfinished run, however old it is
     #[arg(long, conflicts_with = "restart")]
     resume: bool,
@@ -30,12 +32,6 @@ pub(super) struct Args {
     /// How results are printed
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-    /// The time from a signal or a limit to the deadline [default: 25s]
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    grace: Option<Duration>,
-    /// Ask for a controlled end after this long
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
-    time_limit: Option<Duration>,
     /// Fail a step that takes longer than this
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     step_timeout: Option<Duration>,
@@ -47,6 +43,8 @@ pub(super) struct Args {
     quiet: bool,
     #[command(flatten)]
     drill: DrillHooks,
+    #[command(flatten)]
+    job: JobArgs,
 }
 
 impl Args {
@@ -59,7 +57,7 @@ impl Args {
         };
         Ok(Options {
             name: self.name.clone().unwrap_or(options.name),
-            key: self.key.clone(),
+            db_must_exist: self.job.persistent,
             unfinished,
             step_timeout: self.step_timeout,
             repeat: self.repeat,
@@ -71,30 +69,66 @@ impl Args {
     }
 }
 
-pub(super) fn execute(args: Args) -> Result<u8, Failure> {
-    let job = Job::process().map_err(|error| Failure::refused(error.message))?;
-    let options = args.options()?;
-    // Until the script has been read nothing has begun, and a signal may as well kill.
-    let script = args.script.load()?;
-    args.grace.into_iter().for_each(|grace| job.set_grace(grace));
-    args.time_limit.into_iter().for_each(|limit| job.set_time_limit(Some(limit)));
-    own_the_process(job)?;
-    script::run(&script, &options, job, &mut Progress::new(&script, args.quiet))?;
-    Ok(COMPLETED)
+pub(super) fn execute(mut args: Args) -> Result<u8, Failure> {
+    // A drill's runs are no work that anybody is waiting for.
+    args.job.unrecorded = args.drill.sandbox.is_some();
+    maybe_detached(&args.job, || launch(&args))
 }
 
-/// Listens as a command should, and exits at the deadline whatever the engine is doing.
-fn own_the_process(job: &'static Job) -> Result<(), Failure> {
-    job.exit_at_deadline();
-    job.before_exit(|| {
-        // The run has usually been stopped too, and then says more and exits by itself.
-        std::thread::sleep(Duration::from_millis(100));
-        job.end().inspect(|end| say(format_args!("{}; the deadline has passed", end.error())));
-    });
-    if std::env::var_os("JOBEND_SIGNALS").is_none_or(|signals| signals.is_empty()) {
-        let hangup = if signals::is_ignored(libc::SIGHUP) { "" } else { ",HUP" };
-        job.set_config("signals", &format!("TERM,INT{hangup}")).map_err(Failure::failed)?;
+fn launch(args: &Args) -> Result<u8, Failure> {
+    let mut options = args.options()?;
+    let Some(mut launch) = args.job.launch(&options.name)? else { return Ok(COMPLETED) };
+    options.key.clone_from(&launch.key);
+    launch.params.clone_from(&options.params);
+    if let Some(key) = &launch.key {
+        options.params.entry("key".into()).or_insert_with(|| key.clone());
     }
-    signals::escalate_on_repeat(libc::SIGINT);
-    job.listen().map_err(Failure::failed)
+    let database = options.db.as_ref().and_then(|db| script::locate(db.to_str()?));
+    // Scripts that are piped in have nothing in common but the name that we gave them.
+    let piped = args.name.is_none() && args.script.script.as_os_str() == "-";
+    launch.database = database.as_ref().map(|path| path.display().to_string()).or_else(|| piped.then(|| format!("memory of pid {}", std::process::id())));
+
+    // Until the script has been read nothing has begun, and a signal may as well kill.
+    let script = args.script.load();
+    let process = args.job.take_over_process()?;
+    let work = script.map(|script| ScriptWork { script, options, database, quiet: args.quiet, tally: Tally::default() });
+    process.supervise(&args.job, launch, work)
+}
+
+struct ScriptWork {
+    script: Script,
+    options: Options,
+    database: Option<PathBuf>,
+    quiet: bool,
+    tally: Tally,
+}
+
+impl Work for ScriptWork {
+    fn attempt(&mut self, context: &Context<'_>) -> Attempt {
+        let Self { script, options, tally, .. } = self;
+        options.run = context.run.as_ref().map(|run| run.number().unsigned_abs());
+        options.environment = context.child_environment().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        if tally.has_begun {
+            // After a suspension, however long, the unfinished run is this one.
+            options.unfinished = Unfinished::Resume;
+        }
+        let mut recorder = Recorder::new(context, script, tally, Progress::new(script, self.quiet));
+        let error = match script::run(script, options, context.process.job, &mut recorder) {
+            Ok(()) => return Attempt::Over(Ending::of_code(COMPLETED)),
+            Err(error) if error.kind == Kind::Unavailable && context.launch.persistent => return Attempt::Outage(error.to_string()),
+            Err(error) => error,
+        };
+        say(&error);
+        let hopeless = recorder.hopeless_limit(options.repeat.is_some()).filter(|_| error.kind == Kind::Stopped).inspect(|why| say(why));
+        let code = if hopeless.is_some() { FAILED } else { error.kind.exit_code() };
+        Attempt::Over(Ending { sqlstate: error.state, message: hopeless.or(Some(error.to_string())), ..Ending::of_code(code) })
+    }
+
+    fn is_reachable(&mut self) -> bool {
+        let Some(path) = &self.database else { return true };
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).is_ok_and(|db| {
+            let locking = db.busy_timeout(Duration::ZERO).and_then(|()| db.execute_batch("BEGIN EXCLUSIVE"));
+            !locking.is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
+        })
+    }
 }

@@ -41,7 +41,7 @@ pub(super) struct Add {
     #[arg(long, value_name = "ZONE")]
     tz: String,
     /// How late a launch still counts as on time
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", default_value = "10m", value_parser = parse_duration)]
     late: Duration,
     /// Count slots from this time in the schedule's zone [default: now]
     #[arg(long, value_name = "TIME")]

@@ -19,7 +19,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NUMBER")]
     run: Vec<i64>,
     /// Give up after this long, with exit code 124
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
     timeout: Option<Duration>,
     /// Print the runs as an array
     #[arg(long)]

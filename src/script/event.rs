@@ -19,6 +19,10 @@ pub(crate) enum Event<'a> {
         rows: u64,
         fraction: Option<f64>,
     },
+    /// A step or a chunk is about to commit `rows` more. A row limit may end the job here.
+    Committing {
+        rows: u64,
+    },
     /// A step or a chunk has committed `rows` more.
     Committed {
         rows: u64,

@@ -74,6 +74,11 @@ impl Step {
         self.statements > 0
     }
 
+    /// Whether its chunks are sized by time, and so start small again on a resume.
+    pub fn sizes_its_chunks(&self) -> bool {
+        self.chunk.as_ref().is_some_and(|chunk| chunk.every.is_none())
+    }
+
     /// Takes this step's items from a reader that has given out those of every earlier step.
     pub(super) fn take_items<'a>(
         &self,

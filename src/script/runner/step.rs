@@ -119,6 +119,10 @@ impl Pass<'_> {
     }
 
     fn commit(&mut self, step: &Step, record: &mut Record, rows_before: u64) -> Result<(), Error> {
+        self.observer.notice(&Event::Committing { rows: record.rows - rows_before });
+        if self.job.end().is_some_and(|end| end.reason == Reason::RowLimit) {
+            self.refuse_new_work()?;
+        }
         if step.number == self.script.steps.len() && record.chunk.is_none() {
             self.console.close();
         }

@@ -18,7 +18,7 @@ use crate::script::{Error, Kind, Options, Script};
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The file that SQLite would open for `name`, as it would report it; `None` in memory.
-pub(super) fn locate(name: &str) -> Option<PathBuf> {
+pub(crate) fn locate(name: &str) -> Option<PathBuf> {
     let path = match name.strip_prefix("file:") {
         Some(uri) if uri.contains("mode=memory") => return None,
         Some(uri) => match Connection::open_with_flags(

@@ -27,7 +27,7 @@ use std::sync::Arc;
 pub(super) use advice::inspect;
 pub(crate) use advice::written_on_end;
 pub(super) use chunk::Chunker;
-pub(crate) use files::copy_database;
+pub(crate) use files::{copy_database, locate};
 pub(crate) use raw::configure_library;
 pub(super) use raw::is_bare_name;
 pub(super) use split::split;

@@ -1,0 +1,119 @@
+//! Admission: ended subsystems, slots and memory.
+
+use jobend::registry::State;
+
+use crate::support::process::{Running, Signal, trials};
+use crate::{Shop, column, wait_until};
+
+#[test]
+fn an_ended_subsystem_admits_nothing_until_it_is_started() {
+    let shop = Shop::new();
+    shop.ok("end --subsystem etl --reason upgrade");
+    shop.call("run quick.sql --subsystem etl").exits(69).says("upgrade");
+    shop.ok("run quick.sql");
+    assert_eq!(column(&shop.json("subsystem"), "ended"), ["false", "true"]);
+    shop.ok("start --subsystem etl");
+    shop.ok("run quick.sql --subsystem etl");
+
+    shop.ok("end --all");
+    shop.call("exec --name x --subsystem new -- touch ran").exits(69).says("everything is ended");
+    shop.call("start --subsystem new").exits(69).says("start --all");
+    assert!(!shop.path("ran").exists());
+    shop.ok("start --all");
+    shop.ok("run quick.sql --subsystem new");
+}
+
+#[test]
+fn runs_wait_in_order_and_a_crash_frees_the_slot() {
+    let shop = Shop::new();
+    shop.ok("subsystem etl --max-runs 1");
+    let holder = shop.launch("holder", State::Running, "run idle.sql --subsystem etl");
+    let queue = |name| shop.launch(name, State::Waiting, &format!("exec --subsystem etl -- sh -c 'echo {name} >> order'"));
+    let [a, killed, b, ended, c] = ["a", "killed", "b", "ended", "c"].map(queue);
+    assert!(shop.ok("status").stdout.contains("for a slot in subsystem \"etl\", which takes 1 at once"));
+    drop(killed);
+    shop.ok("end ended");
+    ended.wait().exits(75);
+    assert!(!shop.path("order").exists());
+    drop(holder);
+    for job in [a, b, c] {
+        job.wait().exits(0);
+    }
+    assert_eq!(shop.read("order"), "a\nb\nc\n");
+}
+
+#[test]
+fn raising_the_limit_lets_the_waiting_in() {
+    let shop = Shop::new();
+    shop.ok("subsystem default --max-runs 0");
+    let _jobs = ["a", "b", "c"].map(|name| shop.launch(name, State::Waiting, "run idle.sql"));
+    shop.ok("subsystem default --max-runs 2");
+    shop.until("a", State::Running);
+    shop.until("b", State::Running);
+    assert_eq!(shop.record("c").state, State::Waiting);
+    shop.ok("subsystem default --unlimited");
+    shop.until("c", State::Running);
+}
+
+#[test]
+fn a_job_that_starts_others_never_waits_for_its_own_slot() {
+    let shop = Shop::new();
+    shop.ok("subsystem one --max-runs 1");
+    shop.ok("subsystem two --max-runs 1");
+    shop.write("top.sh", "set -e; jobend exec --name middle --subsystem two -- jobend run quick.sql --subsystem one
+        for name in a b; do jobend run quick.sql --name $name --subsystem one --detach; done; jobend wait a b");
+    shop.ok("exec --name top --subsystem one -- sh top.sh");
+    assert_eq!(column(&shop.json("status"), "parent"), ["1", "1", "2", "1", "null"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_run_waits_for_memory_and_one_that_can_never_fit_is_refused() {
+    let shop = Shop::new();
+    shop.ok("run quick.sql --needs-memory 1M");
+    let refusal = shop.call("run quick.sql --needs-memory 9000T").exits(2).stderr;
+    let all_there_is = refusal.split("only ").nth(1).unwrap().split(' ').next().unwrap();
+    let mut job = shop.launch("big", State::Waiting, &format!("run quick.sql --needs-memory {all_there_is}MiB"));
+    assert!(shop.record("big").waiting_for.unwrap().contains("free memory"));
+    job.signal(Signal::TERM);
+    job.wait().exits(75);
+}
+
+#[test]
+fn two_hundred_jobs_with_random_kills_lose_no_request_and_keep_the_limit() {
+    const JOBS: usize = 200;
+    const SLOTS: usize = 20;
+    for seed in 0..trials(1) {
+        let (shop, mut random) = (Shop::new(), fastrand::Rng::with_seed(seed));
+        shop.ok(&format!("subsystem default --max-runs {SLOTS}"));
+        shop.write("hold.sql", "SELECT job_sleep('1h');");
+        let start = |index| (format!("j{index}"), shop.start(&["run", "hold.sql", "--name", &format!("j{index}")]));
+        let mut jobs: Vec<(String, Running)> = (0..JOBS).map(start).collect();
+        let at_work = || {
+            let runs = shop.registry().active_runs().unwrap();
+            let count = runs.iter().filter(|run| run.started_at.is_some()).count();
+            assert!(count <= SLOTS, "{count} runs are at work");
+            (count, runs.len())
+        };
+        wait_until("all have registered", || at_work() == (SLOTS, JOBS));
+        random.shuffle(&mut jobs);
+        while !jobs.is_empty() {
+            let mut asked = Vec::new();
+            for (name, job) in jobs.drain(jobs.len() - 20..) {
+                if random.u8(..3) > 0 {
+                    asked.push((shop.start(&["end", &name]), job, name));
+                } else {
+                    drop(job);
+                }
+                at_work();
+            }
+            for (request, job, name) in asked {
+                request.wait().exits(0);
+                let stderr = job.wait().exits(75).stderr;
+                assert!(!stderr.contains("lock") && !stderr.contains("registry"), "{stderr}");
+                assert_eq!(shop.record(&name).state, State::Stopped);
+            }
+            wait_until("the freed slots are taken", || at_work() == (SLOTS.min(jobs.len()), jobs.len()));
+        }
+    }
+}
