@@ -47,13 +47,14 @@ impl Notifier {
 
     pub fn start(&self, ending: Option<&Ending>) -> Option<Child> {
         let command = self.command.as_ref()?;
+        let state = ending.map_or(State::Suspended, |ending| ending.state);
         let start = || {
             // Unlike a pipe, a file cannot block us, and it outlives us.
             let mut input = tempfile::tempfile()?;
-            writeln!(input, "{}", self.record(ending))?;
+            writeln!(input, "{}", self.record(state, ending))?;
             input.rewind()?;
             Command::new("sh")
-                .args(["-c", command])
+                .args(["-c", command]).env("JOBEND_RUN_STATE", state.as_str())
                 .env_remove("NOTIFY_SOCKET")
                 .stdin(input)
                 .stdout(io::stderr())
@@ -63,8 +64,7 @@ impl Notifier {
     }
 
     /// What the registry has, or the essentials if it has not kept up.
-    fn record(&self, ending: Option<&Ending>) -> serde_json::Value {
-        let state = ending.map_or(State::Suspended, |ending| ending.state);
+    fn record(&self, state: State, ending: Option<&Ending>) -> serde_json::Value {
         let stored =
             self.run.as_ref().and_then(|(registry, run)| registry.run(&Which::Run(*run)).ok());
         stored.filter(|run| run.state == state).and_then(|run| serde_json::to_value(run).ok()).unwrap_or_else(|| {

@@ -80,9 +80,6 @@ fn launch(args: &Args) -> Result<u8, Failure> {
     let Some(mut launch) = args.job.launch(&options.name)? else { return Ok(COMPLETED) };
     options.key.clone_from(&launch.key);
     launch.params.clone_from(&options.params);
-    if let Some(key) = &launch.key {
-        options.params.entry("key".into()).or_insert_with(|| key.clone());
-    }
     let database = options.db.as_ref().and_then(|db| script::locate(db.to_str()?));
     // Scripts that are piped in have nothing in common but the name that we gave them.
     let piped = args.name.is_none() && args.script.script.as_os_str() == "-";

@@ -11,6 +11,7 @@ mod exec;
 mod limits;
 mod missed;
 mod outages;
+mod recipes;
 mod runs;
 mod subsystems;
 mod supervisors;

@@ -20,7 +20,7 @@ fn systemd_hears_ready_status_watchdog_and_stopping_with_more_time() {
     let mut hear = |wanted: &str| {
         while !heard.contains(wanted) {
             let mut message = [0; 500];
-            let length = systemd.recv(&mut message).unwrap();
+            let length = rustix::io::retry_on_intr(|| rustix::io::read(&systemd, &mut message)).unwrap();
             heard += std::str::from_utf8(&message[..length]).unwrap();
         }
         heard.split(wanted).nth(1).unwrap().lines().next().unwrap().to_owned()
