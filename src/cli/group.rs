@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpgrp, kill_process_group, test_kill_process_group, wait,
+    Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, wait,
 };
 use rustix::stdio::{stderr, stdin};
-use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use rustix::termios::tctcsetpgrp;
 
 use crate::end::{Job, Mode, Reason, lock, signals};
 
@@ -57,7 +57,7 @@ pub(super) fn run(job: &Job, command: &mut Command) -> io::Result<Option<ExitSta
         }
     });
     let status = reap_until(leader);
-    if pass_terminal(leader, getpgrp())
+    if pass_terminal(leader, Toward::Us)
         && status.as_ref().is_ok_and(|status| status.signal() == Some(libc::SIGINT))
     {
         // Ctrl-C went to the program, which had the terminal.
@@ -88,11 +88,11 @@ fn reap_until(leader: Pid) -> io::Result<ExitStatus> {
             Ok(Some((pid, status))) if pid == leader => match status.stopping_signal() {
                 None => return Ok(ExitStatus::from_raw(status.as_raw())),
                 // It wants the terminal, as for a password.
-                Some(libc::SIGTTIN | libc::SIGTTOU) if pass_terminal(getpgrp(), leader) => {
+                Some(libc::SIGTTIN | libc::SIGTTOU) if pass_terminal(leader, Toward::Program) => {
                     signal(Signal::CONT)
                 }
                 // Ctrl-Z reached it alone. We stop as well, so that the shell gets its prompt back.
-                Some(libc::SIGTSTP) if pass_terminal(leader, getpgrp()) => {
+                Some(libc::SIGTSTP) if pass_terminal(leader, Toward::Us) => {
                     let _ = signal_hook::low_level::raise(libc::SIGTSTP);
                     signal(Signal::CONT);
                 }
@@ -104,12 +104,25 @@ fn reap_until(leader: Pid) -> io::Result<ExitStatus> {
     }
 }
 
-/// Moves the terminal's foreground, if `from` has it.
-fn pass_terminal(from: Pid, to: Pid) -> bool {
+#[derive(Clone, Copy)]
+enum Toward {
+    Program,
+    Us,
+}
+
+/// Moves the terminal's foreground, if the other side has it.
+fn pass_terminal(leader: Pid, toward: Toward) -> bool {
     // From the background this raises SIGTTOU, unless that is blocked.
-    signals::with_all_blocked(|| {
-        [stdin(), stderr()]
+    // SAFETY: these calls take plain numbers. rustix's would panic in a PID namespace, where a
+    // group outside it has the number 0.
+    signals::with_all_blocked(|| unsafe {
+        let (ours, its) = (libc::getpgrp(), leader.as_raw_nonzero().get());
+        let (from, to) = match toward {
+            Toward::Program => (ours, its),
+            Toward::Us => (its, ours),
+        };
+        [libc::STDIN_FILENO, libc::STDERR_FILENO]
             .into_iter()
-            .any(|terminal| tcgetpgrp(terminal) == Ok(from) && tcsetpgrp(terminal, to).is_ok())
+            .any(|terminal| libc::tcgetpgrp(terminal) == from && libc::tcsetpgrp(terminal, to) == 0)
     })
 }

@@ -57,14 +57,22 @@ impl Process {
     /// Registers the run, waits for its turn, does the work and records how it ended.
     ///
     /// Work that could not even be prepared is recorded too, as a run that failed.
-    pub fn supervise(&self, args: &JobArgs, launch: Launch, work: Result<impl Work, Failure>) -> Result<u8, Failure> {
-        Journal::of(self.job).configure(self.limits.log_level.unwrap_or(Level::Info), self.limits.warnings);
+    pub fn supervise(
+        &self,
+        args: &JobArgs,
+        launch: Launch,
+        work: Result<impl Work, Failure>,
+    ) -> Result<u8, Failure> {
+        Journal::of(self.job)
+            .configure(self.limits.log_level.unwrap_or(Level::Info), self.limits.warnings);
         let (run, registry) = match self.enrol(args, &launch) {
             Ok(enrolled) => enrolled.unzip(),
             Err(refusal) => return Err(work.err().unwrap_or(refusal)),
         };
         let registered = registry.zip(run.as_ref().map(Run::number));
-        if let Some((registry, number)) = registered.as_ref().filter(|_| args.detach && work.is_ok()) {
+        if let Some((registry, number)) =
+            registered.as_ref().filter(|_| args.detach && work.is_ok())
+        {
             detach::leave(&registry.output_of(*number), *number)?;
         }
         let notifier = notify::Notifier::new(args.notify.clone(), &launch, registered);
@@ -81,7 +89,10 @@ impl Process {
         let mut context = Context { process: self, run, launch, notifier };
         let ending = match work {
             Ok(mut work) => context.see_through(&mut work),
-            Err(failure) => Ending { message: Some(failure.message.clone()), ..Ending::of_code(failure.report()) },
+            Err(failure) => Ending {
+                message: Some(failure.message.clone()),
+                ..Ending::of_code(failure.report())
+            },
         };
         self.systemd.finished(&ending);
         if let Some(Err(error)) = context.run.as_ref().map(|run| run.close(&ending)) {
@@ -98,7 +109,9 @@ impl Process {
             return Ok(None);
         }
         let registry = Registry::from_env().map_err(|error| Error::storage(error.to_string()));
-        match registry.and_then(|registry| Ok((launch.clone().enrol(&registry, self.job)?, registry))) {
+        match registry
+            .and_then(|registry| Ok((launch.clone().enrol(&registry, self.job)?, registry)))
+        {
             Ok(enrolled) => Ok(Some(enrolled)),
             // In the background, a run that nobody can find or end would be worse than none.
             Err(error @ Error::Storage { .. }) if !args.detach => {
@@ -209,4 +222,3 @@ pub(super) fn maybe_detached(
     }
     launch()
 }
-

@@ -54,7 +54,8 @@ impl Notifier {
             writeln!(input, "{}", self.record(state, ending))?;
             input.rewind()?;
             Command::new("sh")
-                .args(["-c", command]).env("JOBEND_RUN_STATE", state.as_str())
+                .args(["-c", command])
+                .env("JOBEND_RUN_STATE", state.as_str())
                 .env_remove("NOTIFY_SOCKET")
                 .stdin(input)
                 .stdout(io::stderr())

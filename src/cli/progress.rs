@@ -65,7 +65,10 @@ impl Progress {
 
 impl Observer for Progress {
     fn notice(&mut self, event: &Event<'_>) {
-        if !matches!(event, Event::Progress { .. } | Event::Committing { .. } | Event::Committed { .. }) {
+        if !matches!(
+            event,
+            Event::Progress { .. } | Event::Committing { .. } | Event::Committed { .. }
+        ) {
             self.bar.take().inspect(|bar| bar.finish_and_clear());
         }
         match event {

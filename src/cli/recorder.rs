@@ -34,7 +34,12 @@ pub(super) struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(context: &'a Context<'a>, script: &Script, tally: &'a mut Tally, progress: Progress) -> Self {
+    pub fn new(
+        context: &'a Context<'a>,
+        script: &Script,
+        tally: &'a mut Tally,
+        progress: Progress,
+    ) -> Self {
         Self {
             context,
             journal: Journal::of(context.process.job),
@@ -57,9 +62,15 @@ impl<'a> Recorder<'a> {
             Reason::TimeLimit => end.note.is_none(),
             _ => false,
         };
-        let has_advanced = self.tally.has_committed && self.is_resumable || repeats && self.tally.has_finished_a_pass;
-        let cause = if self.is_resumable || self.is_too_big { "one step is over it" } else { "the script has no checkpoint, and starts afresh" };
-        (is_own_limit && (self.is_too_big || !has_advanced)).then(|| format!("no resume can get past the {}: {cause}", end.reason))
+        let has_advanced = self.tally.has_committed && self.is_resumable
+            || repeats && self.tally.has_finished_a_pass;
+        let cause = if self.is_resumable || self.is_too_big {
+            "one step is over it"
+        } else {
+            "the script has no checkpoint, and starts afresh"
+        };
+        (is_own_limit && (self.is_too_big || !has_advanced))
+            .then(|| format!("no resume can get past the {}: {cause}", end.reason))
     }
 
     fn check_rows(&mut self, uncommitted: u64) {
@@ -78,8 +89,12 @@ impl Observer for Recorder<'_> {
         let (journal, context) = (&self.journal, self.context);
         let had_begun = std::mem::replace(&mut self.tally.has_begun, true);
         match *event {
-            Event::AlreadyFinished(header) => journal.remark(Level::Info, &format!("{} has finished already", header.describe())),
-            Event::Abandoned(earlier) => journal.remark(Level::Info, &format!("abandoned {}", earlier.header.describe())),
+            Event::AlreadyFinished(header) => {
+                journal.remark(Level::Info, &format!("{} has finished already", header.describe()))
+            }
+            Event::Abandoned(earlier) => {
+                journal.remark(Level::Info, &format!("abandoned {}", earlier.header.describe()))
+            }
             Event::Resuming(earlier) if !had_begun => {
                 journal.remark(Level::Info, &format!("resuming {}", earlier.header.describe()));
                 context.run.iter().for_each(|run| run.note_resume());
@@ -108,10 +123,13 @@ impl Observer for Recorder<'_> {
                 }
             }
             Event::StepUndone { error, .. } => {
-                let state = if error.kind == Kind::Stopped { State::Stopped } else { State::Failed };
+                let state =
+                    if error.kind == Kind::Stopped { State::Stopped } else { State::Failed };
                 journal.advance_step(0, state, error.state);
             }
-            Event::Warning(warning) => journal.log(context.process.job, Level::Warning, &warning.to_string()),
+            Event::Warning(warning) => {
+                journal.log(context.process.job, Level::Warning, &warning.to_string())
+            }
             Event::Left { resumable, .. } => self.is_resumable = resumable,
             _ => {}
         }

@@ -80,15 +80,27 @@ fn launch(args: &Args) -> Result<u8, Failure> {
     let Some(mut launch) = args.job.launch(&options.name)? else { return Ok(COMPLETED) };
     options.key.clone_from(&launch.key);
     launch.params.clone_from(&options.params);
+    if let Some(key) = &launch.key {
+        options.params.entry("key".into()).or_insert_with(|| key.clone());
+    }
     let database = options.db.as_ref().and_then(|db| script::locate(db.to_str()?));
     // Scripts that are piped in have nothing in common but the name that we gave them.
     let piped = args.name.is_none() && args.script.script.as_os_str() == "-";
-    launch.database = database.as_ref().map(|path| path.display().to_string()).or_else(|| piped.then(|| format!("memory of pid {}", std::process::id())));
+    launch.database = database
+        .as_ref()
+        .map(|path| path.display().to_string())
+        .or_else(|| piped.then(|| format!("memory of pid {}", std::process::id())));
 
     // Until the script has been read nothing has begun, and a signal may as well kill.
     let script = args.script.load();
     let process = args.job.take_over_process()?;
-    let work = script.map(|script| ScriptWork { script, options, database, quiet: args.quiet, tally: Tally::default() });
+    let work = script.map(|script| ScriptWork {
+        script,
+        options,
+        database,
+        quiet: args.quiet,
+        tally: Tally::default(),
+    });
     process.supervise(&args.job, launch, work)
 }
 
@@ -104,7 +116,11 @@ impl Work for ScriptWork {
     fn attempt(&mut self, context: &Context<'_>) -> Attempt {
         let Self { script, options, tally, .. } = self;
         options.run = context.run.as_ref().map(|run| run.number().unsigned_abs());
-        options.environment = context.child_environment().into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        options.environment = context
+            .child_environment()
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
         if tally.has_begun {
             // After a suspension, however long, the unfinished run is this one.
             options.unfinished = Unfinished::Resume;
@@ -112,19 +128,29 @@ impl Work for ScriptWork {
         let mut recorder = Recorder::new(context, script, tally, Progress::new(script, self.quiet));
         let error = match script::run(script, options, context.process.job, &mut recorder) {
             Ok(()) => return Attempt::Over(Ending::of_code(COMPLETED)),
-            Err(error) if error.kind == Kind::Unavailable && context.launch.persistent => return Attempt::Outage(error.to_string()),
+            Err(error) if error.kind == Kind::Unavailable && context.launch.persistent => {
+                return Attempt::Outage(error.to_string());
+            }
             Err(error) => error,
         };
         say(&error);
-        let hopeless = recorder.hopeless_limit(options.repeat.is_some()).filter(|_| error.kind == Kind::Stopped).inspect(|why| say(why));
+        let hopeless = recorder
+            .hopeless_limit(options.repeat.is_some())
+            .filter(|_| error.kind == Kind::Stopped)
+            .inspect(|why| say(why));
         let code = if hopeless.is_some() { FAILED } else { error.kind.exit_code() };
-        Attempt::Over(Ending { sqlstate: error.state, message: hopeless.or(Some(error.to_string())), ..Ending::of_code(code) })
+        Attempt::Over(Ending {
+            sqlstate: error.state,
+            message: hopeless.or(Some(error.to_string())),
+            ..Ending::of_code(code)
+        })
     }
 
     fn is_reachable(&mut self) -> bool {
         let Some(path) = &self.database else { return true };
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).is_ok_and(|db| {
-            let locking = db.busy_timeout(Duration::ZERO).and_then(|()| db.execute_batch("BEGIN EXCLUSIVE"));
+            let locking =
+                db.busy_timeout(Duration::ZERO).and_then(|()| db.execute_batch("BEGIN EXCLUSIVE"));
             !locking.is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
         })
     }

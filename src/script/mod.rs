@@ -40,7 +40,7 @@ pub(crate) use {
     options::Options,
     plan::{Script, Step},
     runner::run,
-    sqlite::locate,
     shell::wait_for_child,
+    sqlite::locate,
     sqlite::{configure_library, copy_database, digest, written_on_end},
 };

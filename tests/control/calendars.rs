@@ -20,7 +20,10 @@ fn a_holiday_file_reads_the_same_however_it_was_saved() {
         shop.write("days.txt", file);
         shop.ok("calendar add days --file days.txt");
         let dates = json!([["2026-05-14", "2026-05-14"], ["2026-12-25", "2026-12-25"]]);
-        assert_eq!(shop.json("calendar list"), json!([{ "name": "days", "weekdays": [], "dates": dates, "through": "2026-12-31" }]));
+        assert_eq!(
+            shop.json("calendar list"),
+            json!([{ "name": "days", "weekdays": [], "dates": dates, "through": "2026-12-31" }])
+        );
     }
 }
 
@@ -43,7 +46,10 @@ fn a_doubtful_date_is_reported_with_its_line_and_nothing_is_stored() {
     assert_eq!(shop.json("calendar list"), json!([]));
     shop.ok("calendar add days --dates 01/02/2026..03/02/2026,02/02/2026 --date-order dmy --weekdays sat-mon");
     let calendar = &shop.json("calendar list")[0];
-    assert_eq!((&calendar["dates"], &calendar["weekdays"]), (&json!([["2026-02-01", "2026-02-03"]]), &json!(["mon", "sat", "sun"])));
+    assert_eq!(
+        (&calendar["dates"], &calendar["weekdays"]),
+        (&json!([["2026-02-01", "2026-02-03"]]), &json!(["mon", "sat", "sun"]))
+    );
 }
 
 #[test]

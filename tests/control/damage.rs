@@ -4,8 +4,8 @@ use std::fs;
 
 use jobend::registry::State;
 
-use crate::support::process::{Running, Signal};
 use crate::Shop;
+use crate::support::process::{Running, Signal};
 
 const JOB: &str = "CREATE TABLE IF NOT EXISTS t (x);
     INSERT INTO t SELECT job_log('info', 'one') AND job_set_info('k', 1);
@@ -70,7 +70,9 @@ fn damage_during_a_run_keeps_no_signal_from_stopping_it_and_no_resume_from_worki
         let shop = shop();
         let job = shop.launch("job", State::Running, "run job.sql --db a.db");
         shop.until_file("busy");
-        crate::wait_until("all is saved", || shop.registry().steps(&shop.record("job")).unwrap().len() == 4);
+        crate::wait_until("all is saved", || {
+            shop.registry().steps(&shop.record("job")).unwrap().len() == 4
+        });
         let damage = damage(&shop);
         stop_and_resume(&shop, job, || drop(damage));
     }
@@ -95,7 +97,9 @@ fn a_signal_ends_the_wait_for_a_locked_registry() {
     let shop = shop();
     let _holder = DAMAGE[4](&shop);
     let mut job = shop.spawn("run job.sql --db a.db");
-    crate::wait_until("it is registering", || shop.home().join("bells").read_dir().unwrap().count() > 0);
+    crate::wait_until("it is registering", || {
+        shop.home().join("bells").read_dir().unwrap().count() > 0
+    });
     job.signal(Signal::TERM);
     job.wait().exits(75);
     assert!(!shop.path("busy").exists());
@@ -108,7 +112,12 @@ fn a_full_registry_runs_the_job_and_still_honours_an_ended_subsystem() {
     shop.ok("end --subsystem closed");
     // The job's own database stays under this limit, and the registry's log is over it already.
     let limit = fs::metadata(shop.home().join("registry.db-wal")).unwrap().len() / 512;
-    let full = |rest: &str| Running::spawn(&mut shop.shell(&format!("trap '' XFSZ; ulimit -f {limit}; exec jobend run job.sql --db a.db {rest}"))).finish();
+    let full = |rest: &str| {
+        Running::spawn(&mut shop.shell(&format!(
+            "trap '' XFSZ; ulimit -f {limit}; exec jobend run job.sql --db a.db {rest}"
+        )))
+        .finish()
+    };
     full("--subsystem closed").exits(69);
     full("").exits(0).says("going on without it");
     assert_eq!(shop.number("a.db", "SELECT count(*) FROM t"), 2);
@@ -119,7 +128,10 @@ fn a_full_registry_runs_the_job_and_still_honours_an_ended_subsystem() {
 fn a_read_only_registry_runs_the_job() {
     let shop = shop();
     shop.write("go", "");
-    drop(rusqlite::Connection::open(shop.home().join("registry.db")).map(|db| db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")));
+    drop(
+        rusqlite::Connection::open(shop.home().join("registry.db"))
+            .map(|db| db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")),
+    );
     // Permissions do not bind root, but SQLite never writes a file with a later write version.
     let file = fs::File::options().write(true).open(shop.home().join("registry.db")).unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, &[3], 18).unwrap();
@@ -131,7 +143,10 @@ fn a_read_only_registry_runs_the_job() {
 #[test]
 fn a_newer_format_is_refused() {
     let shop = shop();
-    rusqlite::Connection::open(shop.home().join("registry.db")).unwrap().execute_batch("PRAGMA user_version = 99").unwrap();
+    rusqlite::Connection::open(shop.home().join("registry.db"))
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 99")
+        .unwrap();
     shop.call("status").exits(1).says("format version 99");
     shop.call("run job.sql --db a.db").exits(2).says("format version 99");
     assert!(!shop.path("busy").exists());

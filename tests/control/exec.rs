@@ -24,7 +24,10 @@ fn a_program_s_input_output_and_exit_code_pass_through() {
     shop.call("exec --name later -- sh -c 'exit 75'").exits(75);
     shop.call("exec --name killed -- sh -c 'kill -9 $$'").exits(137);
     shop.call("exec --name typo -- no-such-program").exits(127).says("no-such-program");
-    assert_eq!(column(&shop.json("status"), "state"), ["failed", "failed", "stopped", "failed", "completed"]);
+    assert_eq!(
+        column(&shop.json("status"), "state"),
+        ["failed", "failed", "stopped", "failed", "completed"]
+    );
 }
 
 #[test]
@@ -56,7 +59,9 @@ fn a_program_that_exits_0_on_being_told_to_end_is_stopped() {
 #[test]
 fn the_whole_group_is_killed_at_the_deadline() {
     let shop = Shop::new();
-    let job = shop.spawn("exec --name job -- sh -c 'trap \"\" TERM; sleep 1000 & echo $! > pid; touch ready; wait'");
+    let job = shop.spawn(
+        "exec --name job -- sh -c 'trap \"\" TERM; sleep 1000 & echo $! > pid; touch ready; wait'",
+    );
     shop.until_file("ready");
     shop.ok("end job --delay 0.1 --wait");
     job.wait().exits(75);
@@ -67,7 +72,8 @@ fn the_whole_group_is_killed_at_the_deadline() {
 #[test]
 fn a_quiesce_lets_a_program_finish() {
     let shop = Shop::new();
-    let job = shop.spawn("exec --name job -- sh -c 'touch ready; until [ -e go ]; do sleep 0.01; done'");
+    let job =
+        shop.spawn("exec --name job -- sh -c 'touch ready; until [ -e go ]; do sleep 0.01; done'");
     shop.until_file("ready");
     shop.ok("end --subsystem default --mode quiesce");
     shop.write("go", "");
@@ -110,8 +116,14 @@ fn a_script_of_the_same_name_joins_the_run() {
 #[test]
 fn a_notify_command_gets_the_record_and_cannot_change_the_outcome() {
     let shop = Shop::new();
-    shop.call("exec --name job --notify 'cat > note; echo noise; exit 9' -- sh -c 'exit 3'").exits(3).says("--notify command failed").prints("");
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&shop.read("note")).unwrap(), shop.json("status")[0]);
+    shop.call("exec --name job --notify 'cat > note; echo noise; exit 9' -- sh -c 'exit 3'")
+        .exits(3)
+        .says("--notify command failed")
+        .prints("");
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&shop.read("note")).unwrap(),
+        shop.json("status")[0]
+    );
 
     let job = shop.spawn("exec --name deaf --notify 'cat > part; mv part late' -- sh -c 'trap \"\" TERM; touch ready; exec sleep 1000'");
     shop.until_file("ready");
@@ -119,4 +131,20 @@ fn a_notify_command_gets_the_record_and_cannot_change_the_outcome() {
     job.wait().exits(75);
     shop.until_file("late");
     assert!(shop.read("late").contains("\"state\":\"stopped\""));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs script(1) for a terminal; .ci/run runs it"]
+fn a_program_may_read_the_terminal_and_gives_it_back() {
+    let shop = Shop::new();
+    shop.write(
+        "ask.sh",
+        "jobend exec --name ask -- sh -c 'read a; echo $a > first'; read b; echo $b > second",
+    );
+    let mut terminal =
+        crate::Running::spawn(&mut shop.shell("exec script -qec 'sh ask.sh' /dev/null"));
+    terminal.send("one\ntwo\n");
+    terminal.wait().exits(0);
+    assert_eq!(shop.read("first") + &shop.read("second"), "one\ntwo\n");
 }

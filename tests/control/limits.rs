@@ -6,8 +6,11 @@ use crate::{ENDLESS, Shop};
 
 fn shop() -> Shop {
     let shop = Shop::new();
-    let rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100) SELECT i FROM n";
-    shop.database("a.db").execute_batch(&format!("CREATE TABLE raw AS {rows}; CREATE TABLE copy (i)")).unwrap();
+    let rows =
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100) SELECT i FROM n";
+    shop.database("a.db")
+        .execute_batch(&format!("CREATE TABLE raw AS {rows}; CREATE TABLE copy (i)"))
+        .unwrap();
     shop.write(
         "chunks.sql",
         "-- jobend: step copy

@@ -21,7 +21,8 @@ use serde_json::Value;
 use support::process::{Finished, Running, Sandbox, wait_until};
 
 /// One statement that never finishes.
-const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n;";
+const ENDLESS: &str =
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n;";
 /// A job that uses no CPU until the file `go` appears or an end arrives.
 const IDLE: &str = "SELECT wait_for_file('go');";
 
@@ -49,9 +50,14 @@ impl Shop {
     fn shell(&self, script: &str) -> std::process::Command {
         let folder = std::path::Path::new(env!("CARGO_BIN_EXE_jobend")).parent().unwrap();
         let mut command = self.command("sh");
-        command.args(["-c", script]).env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
+        command
+            .args(["-c", script])
+            .env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
         command.env("TZ", "UTC").env("USER", "ops");
-        command.env_remove("SUDO_USER").env_remove("NOTIFY_SOCKET").env_remove("SLURM_JOB_END_TIME");
+        command
+            .env_remove("SUDO_USER")
+            .env_remove("NOTIFY_SOCKET")
+            .env_remove("SLURM_JOB_END_TIME");
         command
     }
 
@@ -88,7 +94,9 @@ impl Shop {
     #[track_caller]
     fn until(&self, name: &str, state: State) {
         let which = Which::Job(name.into());
-        wait_until(&format!("{name} is {state}"), || self.registry().run(&which).is_ok_and(|run| run.state == state));
+        wait_until(&format!("{name} is {state}"), || {
+            self.registry().run(&which).is_ok_and(|run| run.state == state)
+        });
     }
 
     #[track_caller]
@@ -133,6 +141,7 @@ impl Drop for Shop {
 
 /// One field of each object in an array, as text.
 fn column(array: &Value, field: &str) -> Vec<String> {
-    let text = |item: &Value| item[field].as_str().map_or_else(|| item[field].to_string(), Into::into);
+    let text =
+        |item: &Value| item[field].as_str().map_or_else(|| item[field].to_string(), Into::into);
     array.as_array().unwrap().iter().map(text).collect()
 }

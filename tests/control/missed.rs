@@ -10,13 +10,21 @@ const APPEND: &str = "sh -c 'echo $JOBEND_KEY >> keys'";
 const THREE_DAYS: &str = "--from 2020-01-01 --to 2020-01-04";
 
 fn daily(shop: &Shop, name: &str, command: &str) {
-    shop.ok(&format!("schedule add {name} --cron '0 6 * * *' --tz Asia/Kolkata --since 2020-01-01 -- {command}"));
+    shop.ok(&format!(
+        "schedule add {name} --cron '0 6 * * *' --tz Asia/Kolkata --since 2020-01-01 -- {command}"
+    ));
 }
 
 /// Schedules one slot a year, which was due a few minutes ago, and returns it.
 fn due_lately(shop: &Shop, name: &str, options: &str) -> Timestamp {
-    let due = Timestamp::from_second((Timestamp::now() - SignedDuration::from_mins(5)).as_second() / 60 * 60).unwrap();
-    shop.ok(&format!("schedule add {name} --cron '{} *' --tz UTC --since 1h {options} -- true", due.strftime("%-M %-H %-d %-m")));
+    let due = Timestamp::from_second(
+        (Timestamp::now() - SignedDuration::from_mins(5)).as_second() / 60 * 60,
+    )
+    .unwrap();
+    shop.ok(&format!(
+        "schedule add {name} --cron '{} *' --tz UTC --since 1h {options} -- true",
+        due.strftime("%-M %-H %-d %-m")
+    ));
     due
 }
 
@@ -48,7 +56,9 @@ fn calendars_decide_which_slots_of_a_downtime_were_missed() {
     assert_eq!(causes(&shop, day), ["never_launched", "never_launched", "ruled_out", "ruled_out"]);
     shop.ok(&format!("missed two {day}"));
     assert_eq!(
-        shop.query("SELECT name, due FROM missed_runs('2016-11-02', '2016-11-03 00:00:00') ORDER BY due;"),
+        shop.query(
+            "SELECT name, due FROM missed_runs('2016-11-02', '2016-11-03 00:00:00') ORDER BY due;"
+        ),
         ["noon,2016-11-02T11:00:00Z", "four,2016-11-02T15:00:00Z"]
     );
 }
@@ -83,7 +93,16 @@ fn each_way_of_not_running_has_its_cause() {
     attempt(7, "-- true").exits(69);
     assert_eq!(
         causes(&shop, "--to 2020-01-09"),
-        ["ran", "failed", "stopped", "crashed", "still_running", "no_capacity", "subsystem_ended", "never_launched"]
+        [
+            "ran",
+            "failed",
+            "stopped",
+            "crashed",
+            "still_running",
+            "no_capacity",
+            "subsystem_ended",
+            "never_launched"
+        ]
     );
 }
 
@@ -94,11 +113,20 @@ fn a_slot_with_no_launch_is_put_down_to_the_outage_or_the_run_that_covered_it() 
     shop.ok("exec --name job --key 2020-01-01T00:30Z -- true");
     shop.ok("end --subsystem etl");
     shop.ok("end --subsystem other");
-    let at = |day: u32| format!("2020-01-0{day}T12:00Z").parse::<Timestamp>().unwrap().as_millisecond();
+    let at =
+        |day: u32| format!("2020-01-0{day}T12:00Z").parse::<Timestamp>().unwrap().as_millisecond();
     let registry = rusqlite::Connection::open(shop.home().join("registry.db")).unwrap();
     registry.execute("UPDATE runs SET created_at = ?, finished_at = ?", [at(1), at(2)]).unwrap();
-    registry.execute("UPDATE outages SET since = ?, until = iif(subsystem = 'etl', ?, NULL)", [at(2), at(3)]).unwrap();
-    assert_eq!(causes(&shop, "--to 2020-01-05"), ["ran", "still_running", "subsystem_ended", "never_launched"]);
+    registry
+        .execute(
+            "UPDATE outages SET since = ?, until = iif(subsystem = 'etl', ?, NULL)",
+            [at(2), at(3)],
+        )
+        .unwrap();
+    assert_eq!(
+        causes(&shop, "--to 2020-01-05"),
+        ["ran", "still_running", "subsystem_ended", "never_launched"]
+    );
     assert_eq!(causes(&shop, "--from 2020-01-02 --to 2020-01-03"), ["still_running"]);
 }
 
@@ -120,7 +148,10 @@ fn a_resume_counts_for_the_slot_of_the_run_that_it_finishes() {
     shop.write("job.sql", "CREATE TABLE t (x);\nINSERT INTO t SELECT wait_for_file('go', 0);");
     shop.call("run job.sql --db a.db").exits(1);
     let slot = "2020-01-01T00:31Z".parse::<Timestamp>().unwrap().as_millisecond();
-    rusqlite::Connection::open(shop.home().join("registry.db")).unwrap().execute("UPDATE runs SET counts_at = ?", [slot]).unwrap();
+    rusqlite::Connection::open(shop.home().join("registry.db"))
+        .unwrap()
+        .execute("UPDATE runs SET counts_at = ?", [slot])
+        .unwrap();
     assert_eq!(causes(&shop, "--to 2020-01-02"), ["failed"]);
     shop.write("go", "");
     shop.ok("run job.sql --db a.db");
@@ -130,7 +161,10 @@ fn a_resume_counts_for_the_slot_of_the_run_that_it_finishes() {
 #[test]
 fn the_scheduled_key_is_the_latest_slot_unless_the_calendars_rule_it_out() {
     let shop = Shop::new();
-    shop.write("job.sql", "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (job_param('key'));");
+    shop.write(
+        "job.sql",
+        "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (job_param('key'));",
+    );
     shop.call("run job.sql --db a.db --key scheduled").exits(2).says("no schedule named \"job\"");
     let due = due_lately(&shop, "job", "--late 0");
     for _ in 0..2 {
@@ -144,7 +178,9 @@ fn the_scheduled_key_is_the_latest_slot_unless_the_calendars_rule_it_out() {
     shop.ok("run job.sql --db b.db --name off --key scheduled").says("rule out");
     shop.ok("calendar add old --dates 2020-12-25");
     due_lately(&shop, "unsure", "--calendar old --rule none");
-    shop.call("run job.sql --db b.db --name unsure --key scheduled").exits(2).says("\"old\" has run out of dates");
+    shop.call("run job.sql --db b.db --name unsure --key scheduled")
+        .exits(2)
+        .says("\"old\" has run out of dates");
     assert!(!shop.path("b.db").exists());
 }
 
@@ -156,7 +192,9 @@ fn no_slot_is_due_before_its_schedule_and_a_change_leaves_the_past_alone() {
     daily(&shop, "job", "true");
     daily(&shop, "job", "true");
     let before = shop.json(&format!("missed {THREE_DAYS}"));
-    shop.call("schedule add job --cron @hourly --tz UTC --since 2020-01-01 -- true").exits(2).says("not rewritten");
+    shop.call("schedule add job --cron @hourly --tz UTC --since 2020-01-01 -- true")
+        .exits(2)
+        .says("not rewritten");
     shop.ok("schedule add job --cron @hourly --tz UTC -- true");
     assert_eq!(column(&shop.json("schedule list"), "cron"), ["@hourly", "0 0 1 1 *"]);
     shop.ok("schedule remove job");
@@ -198,14 +236,19 @@ fn pruned_history_is_not_reported_as_missed() {
 #[test]
 fn catching_up_runs_each_slot_once_in_order_under_its_own_key() {
     let shop = Shop::new();
-    shop.write("job.sql", "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (substr(job_param('key'), 10, 1));");
+    shop.write(
+        "job.sql",
+        "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (substr(job_param('key'), 10, 1));",
+    );
     daily(&shop, "job", "jobend run job.sql --db a.db");
     daily(&shop, "renamed", "jobend run job.sql --db b.db --key scheduled");
     shop.call("catch-up").exits(2).says("more than 1000 slots");
     assert_eq!(shop.ok(&format!("catch-up {THREE_DAYS} --dry-run")).stdout.lines().count(), 7);
     assert!(!shop.path("a.db").exists());
     for _ in 0..2 {
-        Running::spawn(&mut shop.shell(&format!("cd /; jobend catch-up {THREE_DAYS}"))).finish().exits(0);
+        Running::spawn(&mut shop.shell(&format!("cd /; jobend catch-up {THREE_DAYS}")))
+            .finish()
+            .exits(0);
         for database in ["a.db", "b.db"] {
             assert_eq!(shop.number(database, "SELECT group_concat(x, '') + 0 FROM t"), 123);
         }
@@ -229,7 +272,10 @@ fn a_failure_holds_up_its_own_job_s_later_slots_only() {
     daily(&shop, "bad", "false");
     daily(&shop, "good", "true");
     shop.call(&format!("catch-up {THREE_DAYS}")).exits(1);
-    assert_eq!(causes(&shop, THREE_DAYS), ["failed", "never_launched", "never_launched", "ran", "ran", "ran"]);
+    assert_eq!(
+        causes(&shop, THREE_DAYS),
+        ["failed", "never_launched", "never_launched", "ran", "ran", "ran"]
+    );
     daily(&shop, "good", "true");
     shop.ok("schedule add bad --cron '0 6 * * *' --tz Asia/Kolkata -- true");
     shop.ok(&format!("catch-up {THREE_DAYS}"));
@@ -261,7 +307,12 @@ fn a_terminal_gets_a_timeline() {
     let shop = Shop::new();
     daily(&shop, "job", "true");
     shop.ok("catch-up --from 2020-01-02 --to 2020-01-03");
-    let shown = Running::spawn(&mut shop.shell(&format!("script -qec 'jobend missed --all {THREE_DAYS}' /dev/null"))).wait().exits(1).stdout;
+    let shown = Running::spawn(
+        &mut shop.shell(&format!("script -qec 'jobend missed --all {THREE_DAYS}' /dev/null")),
+    )
+    .wait()
+    .exits(1)
+    .stdout;
     let gap = " ".repeat(19);
     assert!(shown.contains(&format!("job  |✗{gap}█{gap}✗{gap}|")), "{shown}");
 }

@@ -26,7 +26,11 @@ fn assert_each_row_landed_once(shop: &Shop) {
 #[test]
 fn it_suspends_with_its_subsystem_and_resumes_from_its_checkpoint() {
     let shop = shop();
-    let job = shop.launch("job", State::Running, "run job.sql --db a.db --persistent --restart --notify 'cat >> notes'");
+    let job = shop.launch(
+        "job",
+        State::Running,
+        "run job.sql --db a.db --persistent --restart --notify 'cat >> notes'",
+    );
     wait_until("the second step runs", || shop.record("job").step.as_deref() == Some("second"));
     shop.ok("end --subsystem default --wait");
     assert_eq!(shop.record("job").state, State::Suspended);
@@ -41,8 +45,15 @@ fn it_suspends_with_its_subsystem_and_resumes_from_its_checkpoint() {
     assert_each_row_landed_once(&shop);
     assert_eq!((shop.record("job").run, shop.record("job").end_reason), (1, None));
     let log = shop.ok("log job").stdout;
-    assert!(log.contains("suspended: subsystem \"default\" is ended") && log.contains("resumed"), "{log}");
-    let notes = shop.read("notes").lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()).collect();
+    assert!(
+        log.contains("suspended: subsystem \"default\" is ended") && log.contains("resumed"),
+        "{log}"
+    );
+    let notes = shop
+        .read("notes")
+        .lines()
+        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap())
+        .collect();
     assert_eq!(crate::column(&notes, "state"), ["suspended", "completed"]);
 }
 
@@ -50,7 +61,8 @@ fn it_suspends_with_its_subsystem_and_resumes_from_its_checkpoint() {
 fn it_may_start_during_an_outage_and_still_ends_when_it_is_asked_to() {
     let shop = shop();
     shop.ok("end --all");
-    let [by_name, mut by_signal, patient] = ["a", "b", "c"].map(|name| shop.launch(name, State::Suspended, "run quick.sql --persistent"));
+    let [by_name, mut by_signal, patient] = ["a", "b", "c"]
+        .map(|name| shop.launch(name, State::Suspended, "run quick.sql --persistent"));
     shop.ok("end a");
     by_name.wait().exits(75);
     by_signal.signal(Signal::TERM);
@@ -93,7 +105,8 @@ fn it_waits_out_a_lock_that_fails_other_runs() {
 fn a_repeating_run_suspends_when_its_database_goes_away() {
     let shop = shop();
     shop.write("tick.sql", "INSERT INTO t VALUES (1);");
-    let mut job = shop.launch("tick", State::Running, "run tick.sql --db a.db --persistent --repeat 0.2");
+    let mut job =
+        shop.launch("tick", State::Running, "run tick.sql --db a.db --persistent --repeat 0.2");
     wait_until("it has ticked", || shop.record("tick").rows > 0);
     let holder = shop.database("a.db");
     holder.execute_batch("BEGIN EXCLUSIVE").unwrap();

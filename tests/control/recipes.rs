@@ -10,13 +10,19 @@ use crate::support::process::Running;
 const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/sql");
 
 fn controller(shop: &Shop, day: &str) -> Running {
-    let running = shop.spawn(&format!("exec --name sales --key {day} -- sh '{RECIPES}/controller/controller.sh'"));
+    let running = shop.spawn(&format!(
+        "exec --name sales --key {day} -- sh '{RECIPES}/controller/controller.sh'"
+    ));
     shop.until("sales-file", State::Running);
     running
 }
 
 fn deliver(shop: &Shop, day: &str, rows: &str) {
-    std::fs::rename(shop.write("in/part", format!("region,amount\n{rows}")), shop.path(&format!("in/{day}.csv"))).unwrap();
+    std::fs::rename(
+        shop.write("in/part", format!("region,amount\n{rows}")),
+        shop.path(&format!("in/{day}.csv")),
+    )
+    .unwrap();
 }
 
 #[test]
@@ -25,7 +31,10 @@ fn the_controller_waits_for_its_file_starts_jobs_and_reacts_to_a_failure() {
     let monday = controller(&shop, "monday");
     deliver(&shop, "monday", "north,2\nsouth,3\n");
     monday.finish().exits(0);
-    assert_eq!(shop.number("sales.db", "SELECT CAST(amount AS INTEGER) FROM total WHERE day = 'monday'"), 5);
+    assert_eq!(
+        shop.number("sales.db", "SELECT CAST(amount AS INTEGER) FROM total WHERE day = 'monday'"),
+        5
+    );
 
     let tuesday = controller(&shop, "tuesday");
     deliver(&shop, "tuesday", "west,-1\n");
@@ -57,7 +66,11 @@ fn the_mail_recipe_sends_only_bad_news() {
     assert!(!shop.path("sent").exists());
     shop.call(&format!("exec --name bad {notify} -- false")).exits(1);
     let sent = shop.read("sent");
-    assert!(sent.starts_with("-s jobend: a run is failed ops@example.org\n{") && sent.contains("\"name\":\"bad\""), "{sent}");
+    assert!(
+        sent.starts_with("-s jobend: a run is failed ops@example.org\n{")
+            && sent.contains("\"name\":\"bad\""),
+        "{sent}"
+    );
 }
 
 #[test]

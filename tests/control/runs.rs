@@ -26,7 +26,11 @@ fn a_run_records_its_parameters_steps_figures_and_failure() {
         "exit_code": 1, "rows": 3, "warnings": 1, "step": "verify",
         "params": { "region": "north" }, "info": { "region": "north", "share": 0.5 },
     });
-    expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&run[field], value, "{field}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(field, value)| assert_eq!(&run[field], value, "{field}"));
     assert_eq!(
         shop.query("SELECT name, state, row_count, sqlstate FROM job_steps('etl');"),
         ["load,completed,3,", "verify,failed,0,75001"]
@@ -40,7 +44,10 @@ fn a_script_that_is_refused_is_a_failed_run() {
     let shop = Shop::new();
     shop.write("broken.sql", "SELEC 1;");
     shop.call("run broken.sql").exits(2);
-    assert_eq!((shop.record("broken").state, shop.record("broken").exit_code), (State::Failed, Some(2)));
+    assert_eq!(
+        (shop.record("broken").state, shop.record("broken").exit_code),
+        (State::Failed, Some(2))
+    );
 }
 
 #[test]
@@ -163,7 +170,13 @@ fn following_a_log_shows_each_line_once_and_ends_with_the_run() {
     shop.query("SELECT job_log('info', 'from outside', 'talk');");
     shop.write("go", "");
     job.finish().exits(0);
-    let lines = follower.finish().exits(0).stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
+    let lines = follower
+        .finish()
+        .exits(0)
+        .stdout
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .collect();
     assert_eq!(column(&lines, "text"), ["started", "one", "from outside", "two", "completed"]);
     shop.ok("run talk.sql --log-level debug");
     assert!(shop.ok("log talk").stdout.contains("hidden"));
@@ -172,7 +185,10 @@ fn following_a_log_shows_each_line_once_and_ends_with_the_run() {
 #[test]
 fn a_flood_of_log_lines_loses_none() {
     let shop = Shop::new();
-    shop.write("flood.sql", "SELECT count(job_log('info', 'line ' || value)) FROM generate_series(1, 30000);");
+    shop.write(
+        "flood.sql",
+        "SELECT count(job_log('info', 'line ' || value)) FROM generate_series(1, 30000);",
+    );
     shop.ok("run flood.sql");
     let sql = "SELECT count(*), sum(message_text = 'line ' || (ordinal_position - 1)) FROM joblog_info('flood');";
     assert_eq!(shop.query(sql), ["30002,30000"]);
@@ -183,7 +199,19 @@ fn odd_names_and_log_text_stay_text() {
     let shop = Shop::new();
     let name = "../o'b\"; DROP TABLE runs; $(touch x)\n\x1b[2J";
     shop.write("say.sql", "SELECT job_log('info', 'a' || char(27) || '[31m' || char(10) || 'b');");
-    shop.run(&["run", "say.sql", "--name", name, "--subsystem", name, "--key", name, "--notify", "cat > note"]).exits(0);
+    shop.run(&[
+        "run",
+        "say.sql",
+        "--name",
+        name,
+        "--subsystem",
+        name,
+        "--key",
+        name,
+        "--notify",
+        "cat > note",
+    ])
+    .exits(0);
     assert_eq!(column(&shop.json("status"), "name"), [name]);
     for (verb, lines) in [("log", 3), ("status", 8)] {
         let shown = shop.run(&[verb, name]).exits(0).stdout;

@@ -28,9 +28,17 @@ fn runs_wait_in_order_and_a_crash_frees_the_slot() {
     let shop = Shop::new();
     shop.ok("subsystem etl --max-runs 1");
     let holder = shop.launch("holder", State::Running, "run idle.sql --subsystem etl");
-    let queue = |name| shop.launch(name, State::Waiting, &format!("exec --subsystem etl -- sh -c 'echo {name} >> order'"));
+    let queue = |name| {
+        shop.launch(
+            name,
+            State::Waiting,
+            &format!("exec --subsystem etl -- sh -c 'echo {name} >> order'"),
+        )
+    };
     let [a, killed, b, ended, c] = ["a", "killed", "b", "ended", "c"].map(queue);
-    assert!(shop.ok("status").stdout.contains("for a slot in subsystem \"etl\", which takes 1 at once"));
+    assert!(
+        shop.ok("status").stdout.contains("for a slot in subsystem \"etl\", which takes 1 at once")
+    );
     drop(killed);
     shop.ok("end ended");
     ended.wait().exits(75);
@@ -73,7 +81,11 @@ fn a_run_waits_for_memory_and_one_that_can_never_fit_is_refused() {
     shop.ok("run quick.sql --needs-memory 1M");
     let refusal = shop.call("run quick.sql --needs-memory 9000T").exits(2).stderr;
     let all_there_is = refusal.split("only ").nth(1).unwrap().split(' ').next().unwrap();
-    let mut job = shop.launch("big", State::Waiting, &format!("run quick.sql --needs-memory {all_there_is}MiB"));
+    let mut job = shop.launch(
+        "big",
+        State::Waiting,
+        &format!("run quick.sql --needs-memory {all_there_is}MiB"),
+    );
     assert!(shop.record("big").waiting_for.unwrap().contains("free memory"));
     job.signal(Signal::TERM);
     job.wait().exits(75);
@@ -87,7 +99,9 @@ fn two_hundred_jobs_with_random_kills_lose_no_request_and_keep_the_limit() {
         let (shop, mut random) = (Shop::new(), fastrand::Rng::with_seed(seed));
         shop.ok(&format!("subsystem default --max-runs {SLOTS}"));
         shop.write("hold.sql", "SELECT job_sleep('1h');");
-        let start = |index| (format!("j{index}"), shop.start(&["run", "hold.sql", "--name", &format!("j{index}")]));
+        let start = |index| {
+            (format!("j{index}"), shop.start(&["run", "hold.sql", "--name", &format!("j{index}")]))
+        };
         let mut jobs: Vec<(String, Running)> = (0..JOBS).map(start).collect();
         let at_work = || {
             let runs = shop.registry().active_runs().unwrap();
@@ -113,7 +127,9 @@ fn two_hundred_jobs_with_random_kills_lose_no_request_and_keep_the_limit() {
                 assert!(!stderr.contains("lock") && !stderr.contains("registry"), "{stderr}");
                 assert_eq!(shop.record(&name).state, State::Stopped);
             }
-            wait_until("the freed slots are taken", || at_work() == (SLOTS.min(jobs.len()), jobs.len()));
+            wait_until("the freed slots are taken", || {
+                at_work() == (SLOTS.min(jobs.len()), jobs.len())
+            });
         }
     }
 }

@@ -38,7 +38,8 @@ fn the_scan_and_the_join_stop_on_each_engine() {
                     "--time-limit",
                     "0.5s",
                 ])
-                .exits(75)
+                .exits(1)
+                .says("no resume can get past the time limit")
         };
         run("guarded_scan").says("SQLSTATE 38E00");
         run("guarded_join")

@@ -21,6 +21,9 @@ pub(crate) fn run(
 ) -> Result<(), Error> {
     script.missing_params(&options.params).next().map_or(Ok(()), Err)?;
     Params::set(job, options.params.clone());
+    // The key is a parameter too, but a checkpoint has a place of its own for it.
+    let mut params = options.params.clone();
+    params.retain(|name, value| name != "key" || options.key.as_ref() != Some(value));
     loop {
         let engine =
             script.engine().open(script, options, job).map_err(|error| error.or_stop(job))?;
@@ -31,7 +34,7 @@ pub(crate) fn run(
             observer: &mut *observer,
             engine,
             console: Console::new(options),
-            header: Header::new(options.key.as_deref(), options.run, &options.params),
+            header: Header::new(options.key.as_deref(), options.run, &params),
             inputs: BTreeMap::new(),
             done: 0,
             bails: true,
