@@ -6,12 +6,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use super::guard::Guard;
-use super::raw::Activity;
+use super::raw::{self, Db};
 use super::stops::Means;
 use crate::end::{lock, watcher};
 
@@ -29,12 +29,27 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct Waits {
     thread: AtomicUsize,
+    processor_clock: AtomicI32,
     changes_threads: AtomicBool,
+    /// Whether a statement has started since the connection read its schema.
+    is_past_schema: AtomicBool,
     napping: Mutex<()>,
     end_changed: Condvar,
 }
 
 impl Waits {
+    /// The processor time of the thread that used the connection last.
+    pub fn processor_time(&self) -> Option<Duration> {
+        raw::processor_time(self.processor_clock.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn note_start(&self, db: Db<'_>) {
+        if !self.is_past_schema.load(Relaxed) {
+            self.is_past_schema.store(db.has_schema(), Relaxed);
+        }
+    }
+
     pub fn wake(&self) {
         let _napping = lock(&self.napping);
         self.end_changed.notify_all();
@@ -63,6 +78,9 @@ impl Guard {
     #[cold]
     fn move_to_thread(&self, address: usize) {
         let moved = self.waits.thread.swap(this_thread(), Relaxed) != this_thread();
+        if moved {
+            self.waits.processor_clock.store(raw::own_processor_clock(), Relaxed);
+        }
         if moved && self.current.load(Relaxed) != 0 {
             self.waits.changes_threads.store(true, Relaxed);
         }
@@ -74,18 +92,22 @@ impl Guard {
     /// Whether the thread naps on behalf of this connection, and not of one without a guard.
     fn is_waiting(&self, patience: Duration) -> bool {
         if self.handle.has_mutex {
-            // This finds a wait for the schema too, which comes before any statement.
             let (guard, (answer, answered)) = (self.me.clone(), mpsc::channel());
-            let _look = watcher::at(Instant::now(), move || {
-                let _ = answer.send(guard.upgrade().map(|guard| guard.handle.activity()));
-            });
-            answered.recv_timeout(patience) == Ok(Some(Activity::InsideSqlite))
+            let is_inside =
+                move || guard.upgrade().map(|guard| guard.handle.if_paused(|_| ()).is_none());
+            let _look = watcher::at(Instant::now(), move || _ = answer.send(is_inside()));
+            answered.recv_timeout(patience) == Ok(Some(true)) && !self.handle.is_closed()
         } else if self.waits.changes_threads.load(Relaxed) {
             // Another thread may have the connection by now, so it cannot be asked.
             self.patrol.is_on()
         } else {
-            let current = self.current.load(Relaxed);
-            current != 0 && self.handle.is_running(current)
+            // No statement exists yet while SQLite waits to read the schema.
+            let reads_schema =
+                |db: Db<'_>| !self.waits.is_past_schema.load(Relaxed) && db.has_schema();
+            let runs = |db: Db<'_>| {
+                db.open_statements().any(|open| self.is_current(open) && !open.has_row())
+            };
+            self.handle.if_open(|db| reads_schema(db) || runs(db)) == Some(true)
         }
     }
 }

@@ -3,22 +3,26 @@
 //! `count(*)` is a single opcode, better-sqlite3 has no progress handler, and any host may take it.
 //! An interrupt is the last resort: it outranks the statement's own `raise_error`, and it sticks
 //! while a cursor is open. So the patrol waits longer for a statement that may stop by other means,
-//! and leaves a connection alone whose mutex shows it to be idle.
+//! and leaves a connection alone whose mutex, or whose sleeping thread, shows it to be idle.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::Host;
 use super::guard::Guard;
-use super::raw::Activity;
+use super::raw::Db;
 use super::stops::Means;
 use crate::end::lock;
 use crate::end::watcher::{self, Timer};
 
-const PROMPTLY: Duration = Duration::from_micros(200);
+const PROMPTLY: Duration = Duration::from_micros(250);
+/// Where the patrol is all there is, it must give a short read the time to finish.
+const SOON: Duration = Duration::from_micros(1500);
 const PATIENTLY: Duration = Duration::from_millis(200);
-const BETWEEN_ROWS: Duration = Duration::from_millis(5);
+const WHILE_PAUSED: Duration = Duration::from_millis(5);
+const WHILE_ASLEEP: Duration = Duration::from_millis(50);
 
 const OFF: u8 = 0;
 const PROMPT: u8 = 1;
@@ -32,6 +36,9 @@ pub(super) struct Patrol {
 
 struct Round {
     began: Instant,
+    /// The processor time that the connection's thread had used by then.
+    worked: Option<Duration>,
+    changes: Option<i32>,
     /// One sighting inside SQLite may be the clean-up being prepared; two in a row are a statement.
     was_inside: bool,
     next_look: Option<Timer>,
@@ -67,50 +74,99 @@ impl Patrol {
 impl Guard {
     /// Starts the clock for the statement in hand.
     pub(super) fn start_patrol(&self) {
+        let (began, worked) = (Instant::now(), self.waits.processor_time());
         let mut round = lock(&self.patrol.round);
-        let round =
-            round.insert(Round { began: Instant::now(), was_inside: false, next_look: None });
-        if let Some(due) = self.patrol_due(round) {
-            self.look_at(round, due);
-        }
+        let round = round.insert(Round {
+            began,
+            worked,
+            changes: None,
+            was_inside: false,
+            next_look: None,
+        });
+        self.look_at(round, began + self.patience());
     }
 
-    fn patrol_due(&self, round: &Round) -> Option<Instant> {
-        let patience = if self.patrol.is_patient() { PATIENTLY } else { PROMPTLY };
-        (self.patrol.is_on() && self.is_stopping()).then(|| round.began + patience)
+    fn patience(&self) -> Duration {
+        match (self.patrol.is_patient(), self.host.has_progress_handler) {
+            (true, _) => PATIENTLY,
+            (false, true) => PROMPTLY,
+            (false, false) => SOON,
+        }
     }
 
     fn look_at(&self, round: &mut Round, due: Instant) {
         let guard = self.me.clone();
-        round.next_look = Some(watcher::at(due, move || {
-            if let Some(guard) = guard.upgrade() {
-                guard.look();
-            }
-        }));
+        let look = move || guard.upgrade().map_or((), |guard| guard.look());
+        round.next_look = self.is_stopping().then(|| watcher::at(due, look));
     }
 
     fn look(&self) {
         let Some(round) = &mut *lock(&self.patrol.round) else { return };
-        let (Some(due), now) = (self.patrol_due(round), Instant::now()) else { return };
-        if now < due {
-            return self.look_at(round, due);
+        if !self.is_stopping() || self.handle.is_closed() {
+            return;
         }
-        let activity = self.handle.activity();
-        let was_inside =
-            std::mem::replace(&mut round.was_inside, activity == Activity::InsideSqlite);
-        match activity {
-            Activity::Idle => {}
-            Activity::BetweenRows => self.look_at(round, now + BETWEEN_ROWS),
-            Activity::InsideSqlite if !was_inside => self.look_at(round, now + PROMPTLY),
-            Activity::InsideSqlite | Activity::Unknown => {
-                if !self.has_committed() {
-                    if activity == Activity::InsideSqlite {
-                        self.note_strike();
-                    }
-                    self.note_stop(Means::Interrupt);
-                }
-                self.handle.interrupt();
+        let now = Instant::now();
+        let again = match (round.began + self.patience()).checked_duration_since(now) {
+            Some(left) => Some(left),
+            None if self.handle.has_mutex => self.look_through_mutex(round),
+            None => self.look_from_outside(round),
+        };
+        if let Some(wait) = again {
+            self.look_at(round, now + wait);
+        }
+    }
+
+    /// Returns when to look again.
+    fn look_through_mutex(&self, round: &mut Round) -> Option<Duration> {
+        let was_inside = std::mem::take(&mut round.was_inside);
+        match self.handle.if_paused(|db| self.may_go_on_unheard(db, round)) {
+            Some(may_go_on) => return may_go_on.then_some(WHILE_PAUSED),
+            None if self.patrol.is_on() && !was_inside => {
+                round.was_inside = true;
+                return Some(PROMPTLY);
             }
+            None if self.patrol.is_on() => self.strike(true),
+            None => {}
         }
+        (!self.is_traced()).then_some(WHILE_PAUSED)
+    }
+
+    fn may_go_on_unheard(&self, db: Db<'_>, round: &mut Round) -> bool {
+        let changes = db.total_changes();
+        if round.changes.replace(changes).is_some_and(|then| then != changes) && !self.is_traced() {
+            // The host has the trace hook, and its statements are too short for the other.
+            self.tighten(db);
+            return false;
+        }
+        (self.patrol.is_on() && db.open_statements().next().is_some())
+            || (!self.is_traced() && db.in_transaction())
+    }
+
+    /// Without a mutex to go by, patience is counted in the thread's own processor time.
+    fn look_from_outside(&self, round: &Round) -> Option<Duration> {
+        if !self.patrol.is_on() {
+            return None;
+        }
+        let elapsed = round.began.elapsed();
+        let worked = self.waits.processor_time().zip(round.worked);
+        let has_worked = worked.is_none_or(|(now, then)| now >= then + self.patience());
+        if !has_worked && (self.host.has_progress_handler || elapsed < PATIENTLY) {
+            return Some((elapsed / 4).min(WHILE_ASLEEP));
+        }
+        // A shell may have been preparing a statement, and will carry on without it.
+        let Host { has_progress_handler, is_foreign } = self.host;
+        self.strike(self.patrol.is_patient() && has_progress_handler && is_foreign);
+        None
+    }
+
+    fn strike(&self, breaks_transaction: bool) {
+        if !self.has_committed() {
+            if breaks_transaction {
+                self.note_strike();
+            }
+            self.note_stop(Means::Interrupt);
+        }
+        self.patrol.stand_down();
+        self.handle.interrupt();
     }
 }

@@ -57,16 +57,39 @@ impl<'a> Db<'a> {
         unsafe { ffi::sqlite3_exec(self.0, c"ROLLBACK".as_ptr(), None, null_mut(), null_mut()) };
     }
 
-    /// The statements that have started and not yet halted.
-    pub fn open_statements(self) -> impl Iterator<Item = Statement<'a>> {
+    pub fn total_changes(self) -> c_int {
+        // SAFETY: the connection is open and ours.
+        unsafe { ffi::sqlite3_total_changes(self.0) }
+    }
+
+    /// Whether SQLite has begun to read a schema.
+    pub fn has_schema(self) -> bool {
+        let (mut bytes, mut peak) = (0, 0);
+        // SAFETY: the connection is open and ours, and this only measures.
+        unsafe {
+            ffi::sqlite3_db_status(
+                self.0,
+                ffi::SQLITE_DBSTATUS_SCHEMA_USED,
+                &mut bytes,
+                &mut peak,
+                0,
+            )
+        };
+        bytes != 0
+    }
+
+    pub fn statements(self) -> impl Iterator<Item = Statement<'a>> {
         // SAFETY: nothing finalizes a statement while the guard looks at them.
         let after = move |last| unsafe {
             Some(ffi::sqlite3_next_stmt(self.0, last)).filter(|next| !next.is_null())
         };
         std::iter::successors(after(null_mut()), move |&last| after(last))
-            // SAFETY: SQLite has just listed this statement.
-            .filter(|&statement| unsafe { ffi::sqlite3_stmt_busy(statement) } != 0)
             .map(|statement| Statement(statement, PhantomData))
+    }
+
+    /// The statements that have started and not yet halted.
+    pub fn open_statements(self) -> impl Iterator<Item = Statement<'a>> {
+        self.statements().filter(|statement| statement.is_open())
     }
 
     /// The guard must be owned by this connection's functions, which outlive its hooks.
@@ -86,7 +109,10 @@ impl<'a> Db<'a> {
     }
 
     pub fn set_trace(self, guard: &Guard, rows: bool) {
-        let events = ffi::SQLITE_TRACE_STMT | if rows { ffi::SQLITE_TRACE_ROW } else { 0 };
+        let rows = if rows { ffi::SQLITE_TRACE_ROW } else { 0 };
+        // This event costs two readings of the clock, so only a host that depends on it gets it.
+        let halts = if guard.host.has_progress_handler { 0 } else { ffi::SQLITE_TRACE_PROFILE };
+        let events = ffi::SQLITE_TRACE_STMT | rows | halts;
         // SAFETY: `on_trace` takes these events and a guard, and this one outlives the hook.
         unsafe { ffi::sqlite3_trace_v2(self.0, events, Some(on_trace), as_argument(guard)) };
     }
@@ -104,6 +130,19 @@ impl<'a> Statement<'a> {
     pub fn writes(self) -> bool {
         // SAFETY: the statement is alive for as long as this value.
         unsafe { ffi::sqlite3_stmt_readonly(self.0) == 0 }
+    }
+
+    pub fn is_open(self) -> bool {
+        // SAFETY: as above.
+        unsafe { ffi::sqlite3_stmt_busy(self.0) != 0 }
+    }
+
+    /// Whether its first step is under way, halted or not: opcodes are counted as a step returns.
+    pub fn is_in_first_step(self) -> bool {
+        // SAFETY: as above.
+        let opcodes =
+            unsafe { ffi::sqlite3_stmt_status(self.0, ffi::SQLITE_STMTSTATUS_VM_STEP, 0) };
+        self.has_run_before() && opcodes == 0
     }
 
     pub fn has_row(self) -> bool {
@@ -151,15 +190,6 @@ pub(super) struct Handle {
     pub has_mutex: bool,
 }
 
-/// What a connection is doing, as far as another thread can tell.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Activity {
-    Idle,
-    BetweenRows,
-    InsideSqlite,
-    Unknown,
-}
-
 impl Handle {
     pub fn new(db: Db<'_>) -> Self {
         // SAFETY: the connection is open.
@@ -182,7 +212,8 @@ impl Handle {
         Db(self.db.load(Ordering::Relaxed), PhantomData)
     }
 
-    fn if_open<T>(&self, action: impl FnOnce(Db<'_>) -> T) -> Option<T> {
+    /// Only for the one thread that has ever run a statement on this connection.
+    pub fn if_open<T>(&self, action: impl FnOnce(Db<'_>) -> T) -> Option<T> {
         lock(&self.open).then(|| action(Db(self.db.load(Ordering::Relaxed), PhantomData)))
     }
 
@@ -191,29 +222,23 @@ impl Handle {
         self.if_open(|db| db.interrupt());
     }
 
-    /// Must not be called on the connection's own thread, to which its mutex always yields.
-    pub fn activity(&self) -> Activity {
-        if !self.has_mutex {
-            return Activity::Unknown;
-        }
-        // SAFETY: the connection is open, and is looked at only under its mutex.
-        let look = |db: Db<'_>| unsafe {
+    /// Looks at the connection under its mutex, unless it has none or is inside SQLite. Not for
+    /// the connection's own thread, to which the mutex always yields.
+    pub fn if_paused<T>(&self, look: impl FnOnce(Db<'_>) -> T) -> Option<T> {
+        // SAFETY: the connection is open and has a mutex, under which alone it is used.
+        let locked = |db: Db<'_>| unsafe {
             let mutex = ffi::sqlite3_db_mutex(db.0);
-            if ffi::sqlite3_mutex_try(mutex) != ffi::SQLITE_OK {
-                return Activity::InsideSqlite;
-            }
-            let has_cursor = db.open_statements().next().is_some();
-            ffi::sqlite3_mutex_leave(mutex);
-            if has_cursor { Activity::BetweenRows } else { Activity::Idle }
+            (self.has_mutex && ffi::sqlite3_mutex_try(mutex) == ffi::SQLITE_OK).then(|| {
+                let seen = catch_unwind(AssertUnwindSafe(|| look(db)));
+                ffi::sqlite3_mutex_leave(mutex);
+                seen.ok()
+            })?
         };
-        self.if_open(look).unwrap_or(Activity::Idle)
+        self.if_open(locked)?
     }
 
-    /// Whether the statement at `address` is under way. Only for the one thread that has ever run
-    /// a statement on this connection.
-    pub fn is_running(&self, address: usize) -> bool {
-        let runs = |open: Statement<'_>| open.address() == address && !open.has_row();
-        self.if_open(|db| db.open_statements().any(runs)).unwrap_or(false)
+    pub fn is_closed(&self) -> bool {
+        !*lock(&self.open)
     }
 }
 
@@ -257,14 +282,15 @@ unsafe extern "C" fn on_trace(
     let is_nested =
         || sql.clone().next() == Some(b'-') && statement.sql().is_none_or(|own| own.0 != sql.0);
     let hook = |guard: &Guard, db: Db<'_>| {
-        if event == ffi::SQLITE_TRACE_ROW {
-            guard.row_returned(db, statement);
-        } else if !is_nested() {
-            guard.statement_starts(db, statement, sql.clone());
+        match event {
+            ffi::SQLITE_TRACE_STMT if is_nested() => {}
+            ffi::SQLITE_TRACE_STMT => guard.statement_starts(db, statement, sql.clone()),
+            ffi::SQLITE_TRACE_ROW => guard.row_returned(db, statement),
+            _ => guard.statement_halted(statement),
         }
         true
     };
-    // SAFETY: this is one of our hooks; both events pass a statement, and STMT passes its text.
+    // SAFETY: this is one of our hooks; all events pass a statement, and STMT passes its text.
     unsafe { in_hook(guard, hook) };
     0
 }
@@ -300,4 +326,24 @@ unsafe extern "C" fn on_sleep(vfs: *mut ffi::sqlite3_vfs, microseconds: c_int) -
         unsafe { sleep(vfs, left.as_micros() as c_int) };
     }
     microseconds
+}
+
+/// Names the processor time of one thread, for others to read. Zero names none.
+pub(super) fn own_processor_clock() -> i32 {
+    #[cfg(target_os = "linux")]
+    {
+        let mut clock = 0;
+        // SAFETY: this thread is alive. A failure leaves the zero.
+        unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+        clock
+    }
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
+pub(super) fn processor_time(clock: i32) -> Option<Duration> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills `time`, and fails for a thread that has gone.
+    let is_read = clock != 0 && unsafe { libc::clock_gettime(clock as _, &mut time) } == 0;
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }

@@ -2,5 +2,6 @@
 #![allow(dead_code)]
 
 pub mod etl;
+pub mod extension;
 pub mod process;
 pub mod tpch;

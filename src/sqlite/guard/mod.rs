@@ -1,0 +1,207 @@
+//! What the guard decides on the connection's own thread.
+//!
+//! No single mechanism of SQLite's will do. An interrupt is lost between statements, and sticks for
+//! as long as any cursor is open. A progress handler never hears of short statements, and can fail
+//! one that has committed. So the parts cover for each other, and for one that the host takes back:
+//!
+//! - the trace hook refuses a write or a COMMIT as it starts;
+//! - the progress handler stops what runs long;
+//! - the commit hook vetoes whatever got past them;
+//! - the [patrol](super::patrol) interrupts a statement that calls no hook;
+//! - [`lock_wait`](super::lock_wait) wakes one that waits for a lock.
+//!
+//! SQLite runs one hook at a time, so the atomics here need no ordering.
+
+mod progress;
+mod trace;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use super::Host;
+use super::lock_wait::Waits;
+use super::patrol::Patrol;
+use super::raw::{Db, Handle, Statement};
+use super::stops::{Means, Stops};
+use super::transaction::Transaction;
+use crate::functions::{Answer, Session};
+
+/// The opcodes between calls of the progress handler, and the least that a statement gets after an
+/// end: enough for a short read to finish, and for a loop to reach its own `raise_error`.
+pub(super) const PERIOD: u32 = 1000;
+
+pub(super) struct Guard {
+    pub session: Arc<Session>,
+    pub handle: Handle,
+    pub host: Host,
+    pub me: Weak<Self>,
+    pub patrol: Patrol,
+    pub waits: Waits,
+    pub stops: Stops,
+    /// The address of the statement that started last. It may be gone.
+    pub current: AtomicUsize,
+    transaction: Transaction,
+    /// Whether a commit has been let through since that statement started.
+    committed: Flag,
+    /// Whether the fields below, or the transaction, hold anything from an end.
+    alert: Flag,
+    /// Whether the trace hook has been called since the end. If not, the host may have taken it.
+    traced: Flag,
+    /// Whether the work in hand began after the end, so that a quiesce does not cover it.
+    late: Flag,
+    /// Whether the progress handler is to stop the current statement at once.
+    refused: Flag,
+    /// Whether a statement was stopped from outside the hooks.
+    struck: Flag,
+    /// Whether the progress handler is called at every opcode.
+    tight: Flag,
+    opcodes: AtomicU32,
+    cursor_rows: AtomicU32,
+}
+
+impl Guard {
+    pub fn new(db: Db<'_>, session: Arc<Session>, host: Host) -> Arc<Self> {
+        let guard = Arc::new_cyclic(|me| Self {
+            handle: Handle::new(db),
+            host,
+            me: me.clone(),
+            patrol: Patrol::default(),
+            waits: Waits::default(),
+            stops: Stops::default(),
+            current: 0.into(),
+            transaction: Transaction::default(),
+            committed: Flag::default(),
+            alert: Flag::default(),
+            traced: Flag::default(),
+            late: Flag::default(),
+            refused: Flag::default(),
+            struck: Flag::default(),
+            tight: Flag::default(),
+            opcodes: 0.into(),
+            cursor_rows: 0.into(),
+            session,
+        });
+        guard.transaction.trust(db.in_transaction());
+        guard.waits.note_start(db);
+        guard
+    }
+
+    #[inline]
+    fn is_at_rest(&self) -> bool {
+        !self.session.job().is_ending() && !self.alert.get()
+    }
+
+    /// Whether the end in force stops the work in hand.
+    pub fn is_stopping(&self) -> bool {
+        self.session.must_stop() || (self.late.get() && self.session.refuses_new_work())
+    }
+
+    pub fn is_traced(&self) -> bool {
+        self.traced.get()
+    }
+
+    pub fn is_current(&self, statement: Statement<'_>) -> bool {
+        statement.address() == self.current.load(Relaxed)
+    }
+
+    fn bars_writes(&self) -> bool {
+        self.is_stopping() || (self.transaction.is_broken() && self.session.is_guarded())
+    }
+
+    /// The job's end has been requested, or has tightened. This runs on any thread.
+    pub fn end_changed(&self) {
+        self.waits.wake();
+        self.start_patrol();
+    }
+
+    /// The commit hook.
+    pub fn vetoes_commit(&self) -> bool {
+        let vetoes = !self.is_at_rest() && self.bars_writes();
+        if vetoes {
+            self.note_stop(Means::Veto);
+        } else {
+            self.committed.set(true);
+        }
+        self.transaction.left();
+        if self.session.job().is_ending() {
+            self.alert.set(true);
+            self.late.set(true);
+        }
+        vetoes
+    }
+
+    /// Calls one of jobend's SQL functions, which may fail the statement or lift the guard.
+    pub fn around_call(&self, db: Db<'_>, function: impl FnOnce() -> Answer) -> Answer {
+        self.patrol.be_patient();
+        let was_bound = self.session.refuses_new_work();
+        let answer = function();
+        let is_bound = self.session.refuses_new_work();
+        if answer.is_err() {
+            self.patrol.stand_down();
+            if is_bound && db.in_transaction() {
+                self.alert.set(true);
+                self.transaction.doom();
+            }
+        } else if was_bound && !is_bound {
+            if !self.traced.get() {
+                self.catch_up_untraced(db);
+            }
+            self.transaction.insist();
+        }
+        answer
+    }
+
+    /// Without the trace hook there is no telling whether a strike hit a transaction.
+    fn catch_up_untraced(&self, db: Db<'_>) {
+        match (self.struck.take(), db.in_transaction()) {
+            (true, true) => self.transaction.doom(),
+            (true, false) => self.transaction.lose(),
+            (false, true) => {}
+            (false, false) => self.transaction.left(),
+        }
+        if self.transaction.is_broken() {
+            self.tighten(db);
+        }
+    }
+
+    /// Notes that the patrol or a cut lock wait has failed a statement.
+    pub fn note_strike(&self) {
+        self.alert.set(true);
+        self.struck.set(true);
+    }
+
+    /// Whether the statement that started last has committed, and so cannot be stopped any more.
+    pub fn has_committed(&self) -> bool {
+        self.committed.get()
+    }
+
+    /// Returns whether the progress handler was called at every opcode already.
+    pub fn tighten(&self, db: Db<'_>) -> bool {
+        db.set_progress(self, 1);
+        self.tight.replace(true)
+    }
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Flag {
+    #[inline]
+    fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    fn set(&self, value: bool) {
+        self.0.store(value, Relaxed);
+    }
+
+    fn replace(&self, value: bool) -> bool {
+        self.0.swap(value, Relaxed)
+    }
+
+    fn take(&self) -> bool {
+        self.replace(false)
+    }
+}

@@ -1,0 +1,82 @@
+//! The progress handler, which stops statements that run long.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Guard, PERIOD};
+use crate::sqlite::raw::{Db, Statement};
+use crate::sqlite::stops::Means;
+use crate::sqlite::verb::Verb;
+
+impl Guard {
+    #[inline]
+    pub fn stops_statement(&self, db: Db<'_>) -> bool {
+        if self.is_at_rest() && !self.tight.get() {
+            self.patrol.be_patient();
+            return false;
+        }
+        self.judge_progress(db)
+    }
+
+    /// SQLite also calls the handler after a statement has halted, and perhaps committed. To fail
+    /// it then would report work that is done as undone, so only an open statement is ever stopped.
+    #[cold]
+    fn judge_progress(&self, db: Db<'_>) -> bool {
+        let open = || db.open_statements().filter(|statement| statement.sql().is_some());
+        let is_current = |statement| self.is_current(statement);
+        if !self.traced.get() && self.tight.get() {
+            self.follow_untraced(db);
+        }
+        if !self.bars_writes() {
+            if self.tight.take() {
+                db.set_progress(self, PERIOD);
+            }
+            self.opcodes.store(0, Relaxed);
+            return false;
+        }
+        self.alert.set(true);
+        let was_tight = self.tighten(db);
+        let opcodes = self.opcodes.fetch_add(if was_tight { 1 } else { PERIOD }, Relaxed);
+        // After a commit, an open statement is some other cursor, and the caller may be the write.
+        let is_long = opcodes >= if self.committed.get() { 100 * PERIOD } else { PERIOD };
+        let stops = if self.refused.get() && open().any(is_current) {
+            true
+        } else if !self.traced.get() && open().any(Statement::writes) {
+            was_tight
+        } else if is_long && self.is_stopping() {
+            open().any(|statement| self.session.must_stop() || is_current(statement))
+        } else {
+            false
+        };
+        if stops {
+            // VACUUM runs a transaction of its own, of which the host knows nothing.
+            let is_vacuum =
+                open().filter_map(Statement::sql).any(|sql| Verb::of(sql) == Verb::Vacuum);
+            if db.in_transaction() && !is_vacuum {
+                let writes = open().any(Statement::writes);
+                if writes { self.transaction.lose() } else { self.transaction.doom() }
+            }
+            self.struck.set(false);
+            self.note_stop(Means::Interrupt);
+        }
+        if stops || (!self.traced.get() && open().next().is_none()) {
+            self.opcodes.store(0, Relaxed);
+            self.cursor_rows.store(0, Relaxed);
+        }
+        stops
+    }
+
+    /// Stands in for a trace hook that the host has taken.
+    fn follow_untraced(&self, db: Db<'_>) {
+        if db.in_transaction() || !self.transaction.is_broken() {
+            return;
+        }
+        self.transaction.left();
+        // Older versions of SQLite first call the handler for these once they have halted.
+        let runs = |statement: &Statement<'_>| statement.is_open() || statement.is_in_first_step();
+        for sql in db.statements().filter(runs).filter_map(Statement::sql) {
+            if let Verb::Begin | Verb::Commit | Verb::Rollback = Verb::of(sql) {
+                self.transaction.clear();
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The trace hook, which sees each statement start and refuses writes and commits.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Guard, PERIOD};
+use crate::end::reclaim;
+use crate::sqlite::raw::{Db, Sql, Statement};
+use crate::sqlite::stops::Means;
+use crate::sqlite::verb::Verb;
+
+/// The rows that a cursor may still return while other statements run between them.
+const CURSOR_ROWS: u32 = 100;
+
+impl Guard {
+    #[inline]
+    pub fn statement_starts(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
+        self.claim_thread();
+        self.waits.note_start(db);
+        reclaim::if_due();
+        self.committed.set(false);
+        self.current.store(statement.address(), Relaxed);
+        // The patrol hears of the statement before the flag is read, so that no end falls between.
+        if Verb::is_plain_write(sql.clone()) {
+            self.patrol.expect(!self.host.has_progress_handler);
+            if self.is_at_rest() {
+                return self.transaction.trust(db.in_transaction());
+            }
+        }
+        self.consider(db, statement, sql);
+    }
+
+    #[inline(never)]
+    fn consider(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
+        let verb = Verb::of(sql);
+        let in_transaction = db.in_transaction();
+        self.patrol.expect(self.is_opaque(db, statement, &verb));
+        if self.is_at_rest() {
+            self.transaction.trust(in_transaction);
+            self.transaction.follow(verb, in_transaction);
+        } else {
+            self.admit(db, statement, verb);
+        }
+    }
+
+    /// Whether the statement may call no hook for a long time, and an interrupt would do no harm.
+    fn is_opaque(&self, db: Db<'_>, statement: Statement<'_>, verb: &Verb) -> bool {
+        if !self.host.has_progress_handler {
+            return matches!(verb, Verb::Query | Verb::Vacuum | Verb::Other);
+        }
+        // To look for cursors is cheap only beside the cost of preparing a statement.
+        let is_opaque =
+            *verb == Verb::Query && !statement.has_run_before() && !has_other_cursor(db, statement);
+        if is_opaque {
+            // With its first row it becomes a cursor itself.
+            db.set_trace(self, true);
+        }
+        is_opaque
+    }
+
+    /// Decides on a statement that starts under an end, or in a transaction that an end broke.
+    #[cold]
+    fn admit(&self, db: Db<'_>, statement: Statement<'_>, verb: Verb) {
+        let in_transaction = db.in_transaction();
+        if !self.session.refuses_new_work() {
+            self.transaction.forgive(in_transaction);
+        }
+        self.transaction.compare(in_transaction);
+        if self.struck.take() && in_transaction {
+            self.transaction.doom();
+        }
+        if !self.session.job().is_ending() && !self.transaction.is_broken() {
+            self.transaction.follow(verb, in_transaction);
+            return self.rest(db);
+        }
+        self.alert.set(true);
+        if !self.traced.replace(true) {
+            db.set_trace(self, true);
+        }
+        self.late.set(self.late.get() || !in_transaction);
+        self.refused.set(false);
+        self.opcodes.store(0, Relaxed);
+
+        if self.transaction.is_ended_by(&verb) && self.bars_writes() && db.has_written() {
+            return self.refuse_commit(db, statement);
+        }
+        self.transaction.follow(verb, in_transaction);
+        if statement.writes() && self.bars_writes() {
+            self.refuse_write(db, statement);
+        } else if self.is_stopping() {
+            self.watch_read(db, statement);
+        }
+    }
+
+    /// An interrupted COMMIT would leave the transaction open, and the commit hook may be the
+    /// host's by now. So the guard rolls back first.
+    fn refuse_commit(&self, db: Db<'_>, statement: Statement<'_>) {
+        self.note_stop(Means::Veto);
+        db.roll_back();
+        if db.in_transaction() {
+            self.transaction.doom();
+            return db.interrupt();
+        }
+        self.transaction.clear();
+        if !has_other_cursor(db, statement) {
+            db.interrupt();
+        }
+    }
+
+    fn refuse_write(&self, db: Db<'_>, statement: Statement<'_>) {
+        if !self.is_stopping() {
+            self.transaction.insist();
+            self.explain_broken_transaction();
+        }
+        if self.host.has_progress_handler && has_other_cursor(db, statement) {
+            // An interrupt would stick, and fail the clean-up too. A new period counts from the
+            // next statement on, so this one may run, but it cannot commit.
+            self.refused.set(true);
+            self.patrol.stand_down();
+            self.tighten(db);
+        } else {
+            self.note_stop(Means::Interrupt);
+            db.interrupt();
+        }
+    }
+
+    fn watch_read(&self, db: Db<'_>, statement: Statement<'_>) {
+        let has_other_cursor = has_other_cursor(db, statement);
+        if !has_other_cursor {
+            self.cursor_rows.store(0, Relaxed);
+        }
+        if has_other_cursor && self.host.has_progress_handler && !self.handle.has_mutex {
+            self.patrol.stand_down();
+        } else {
+            if self.host.has_progress_handler {
+                self.patrol.be_patient();
+            }
+            self.start_patrol();
+        }
+    }
+
+    /// Called for a query's first row and for all rows under an end.
+    pub fn row_returned(&self, db: Db<'_>, statement: Statement<'_>) {
+        if !self.traced.get() {
+            self.patrol.be_patient();
+            return db.set_trace(self, false);
+        }
+        // Statements between a cursor's rows restart the count of opcodes, so the progress handler
+        // alone would never stop that cursor.
+        if self.is_current(statement)
+            || !self.session.must_stop()
+            || self.cursor_rows.fetch_add(1, Relaxed) < CURSOR_ROWS
+        {
+            return;
+        }
+        if self.host.has_progress_handler {
+            self.opcodes.store(PERIOD, Relaxed);
+            self.tighten(db);
+        } else {
+            self.note_stop(Means::Interrupt);
+            db.interrupt();
+        }
+    }
+
+    /// Called only in a host that has no progress handler.
+    pub fn statement_halted(&self, statement: Statement<'_>) {
+        if self.is_current(statement) && self.patrol.is_on() {
+            self.patrol.be_patient();
+        }
+    }
+
+    /// The job has started afresh.
+    fn rest(&self, db: Db<'_>) {
+        db.set_trace(self, false);
+        for flag in [&self.alert, &self.traced, &self.late, &self.refused] {
+            flag.set(false);
+        }
+        self.opcodes.store(0, Relaxed);
+        self.stops.forget();
+    }
+}
+
+fn has_other_cursor(db: Db<'_>, statement: Statement<'_>) -> bool {
+    db.open_statements().any(|open| open.address() != statement.address())
+}

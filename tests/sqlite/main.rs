@@ -1,0 +1,256 @@
+//! The Rust API on rusqlite connections. `tests/hosts` has the guard's rules, under real signals.
+#![cfg(feature = "cli")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::sync::mpsc::channel;
+use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use jobend::{Job, Mode, Session, SqlError, SqlState};
+use rusqlite::functions::FunctionFlags;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use support::process::{Sandbox, trials, wait_until};
+
+const ENDLESS: &str =
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n";
+
+fn attached(job: &Job) -> (Connection, Arc<Session>) {
+    let db = Connection::open_in_memory().unwrap();
+    db.execute_batch("CREATE TABLE t (x)").unwrap();
+    let session = jobend::sqlite::attach(&db, job).unwrap();
+    (db, session)
+}
+
+fn with_and_without_a_mutex() -> [OpenFlags; 2] {
+    let without = OpenFlags::default();
+    [without, (without - OpenFlags::SQLITE_OPEN_NO_MUTEX) | OpenFlags::SQLITE_OPEN_FULL_MUTEX]
+}
+
+fn number(db: &Connection, sql: &str) -> i64 {
+    db.query_row(sql, [], |row| row.get(0)).unwrap()
+}
+
+fn state<T: std::fmt::Debug>(outcome: rusqlite::Result<T>) -> Option<SqlState> {
+    SqlError::of(&outcome.unwrap_err()).map(|error| error.state)
+}
+
+const ENDED: Option<SqlState> = Some(SqlState::JOB_ENDED);
+
+#[test]
+fn an_end_stops_all_connections_of_its_job_and_no_other() {
+    let (ending, other, started) = (Job::new(), Job::new(), Barrier::new(7));
+    thread::scope(|scope| {
+        let run = |job| {
+            let (db, _) = attached(job);
+            started.wait();
+            SqlError::of(&db.execute_batch(ENDLESS).unwrap_err()).unwrap().message
+        };
+        let [first, second] =
+            [&ending, &other].map(|job| [(); 3].map(|()| scope.spawn(move || run(job))));
+        started.wait();
+        ending.request_end(Mode::Controlled);
+        for thread in first {
+            assert_eq!(thread.join().unwrap(), "controlled end requested (program)");
+        }
+        attached(&other).0.execute_batch("INSERT INTO t VALUES (1)").unwrap();
+        other.request_end(Mode::Immediate);
+        for thread in second {
+            assert_eq!(thread.join().unwrap(), "immediate end requested (program)");
+        }
+    });
+}
+
+#[test]
+fn a_dropped_transaction_needs_no_rollback_before_the_clean_up() {
+    let job = Job::new();
+    let (mut db, session) = attached(&job);
+    let transaction = db.transaction().unwrap();
+    transaction.execute_batch("INSERT INTO t VALUES ('work')").unwrap();
+    job.request_end(Mode::Controlled);
+    assert_eq!(state(transaction.execute_batch("INSERT INTO t VALUES ('more')")), ENDED);
+    drop(transaction);
+
+    assert!(session.cleanup());
+    db.execute_batch("INSERT INTO t VALUES ('saved')").unwrap();
+    assert_eq!(number(&db, "SELECT count(*) FROM t"), 1);
+}
+
+#[test]
+fn a_transaction_that_outlives_its_stop_stays_broken() {
+    for lift in [|session: &Session| session.cleanup(), |session: &Session| session.job().reset()] {
+        let job = Job::new();
+        let (db, session) = attached(&job);
+        db.execute_batch("BEGIN; INSERT INTO t VALUES ('work')").unwrap();
+        job.request_end(Mode::Controlled);
+        assert_eq!(state(db.execute_batch(ENDLESS)), ENDED);
+        assert!(lift(&session));
+        for _ in 0..2 {
+            assert_eq!(state(db.execute_batch("INSERT INTO t VALUES ('more')")), ENDED);
+        }
+        assert_eq!(state(db.execute_batch("COMMIT")), ENDED);
+        db.execute_batch("INSERT INTO t VALUES ('saved')").unwrap();
+        assert_eq!(number(&db, "SELECT count(*) FROM t"), 1);
+    }
+}
+
+#[test]
+fn a_job_that_starts_afresh_is_guarded_afresh() {
+    let job = Job::new();
+    let (db, session) = attached(&job);
+    for round in 1..=3 {
+        db.execute_batch("BEGIN; INSERT INTO t VALUES (1)").unwrap();
+        job.request_end(Mode::Quiesce);
+        db.execute_batch("INSERT INTO t VALUES (2); COMMIT").unwrap();
+        assert_eq!(state(db.execute_batch("DELETE FROM t")), ENDED);
+        assert!(session.cleanup() && job.reset());
+        assert_eq!(number(&db, "SELECT count(*) FROM t"), 2 * round);
+    }
+}
+
+#[test]
+fn a_connection_moves_from_job_to_job() {
+    let (first, second) = (Job::new(), Job::new());
+    let (db, session) = attached(&first);
+    assert!(Arc::ptr_eq(&session, &jobend::sqlite::attach(&db, &first).unwrap()));
+    first.request_end(Mode::Immediate);
+
+    let mut statement = db.prepare("SELECT 1 UNION SELECT 2").unwrap();
+    let mut cursor = statement.query([]).unwrap();
+    cursor.next().unwrap();
+    let refusal = jobend::sqlite::attach(&db, &second).unwrap_err();
+    assert!(refusal.to_string().ends_with("a statement is open"), "{refusal}");
+    drop(cursor);
+    assert_eq!(state(db.execute_batch("INSERT INTO t VALUES (1)")), ENDED);
+
+    jobend::sqlite::attach(&db, &second).unwrap();
+    db.execute_batch("INSERT INTO t SELECT is_job_ending()").unwrap();
+    assert_eq!(number(&db, "SELECT x FROM t"), 0);
+    second.request_end(Mode::Controlled);
+    assert_eq!(state(db.execute_batch(ENDLESS)), ENDED);
+}
+
+#[test]
+fn errors_that_are_not_the_guards_have_no_sqlstate() {
+    let (ending, calm) = (Job::new(), Job::new());
+    let (stopped, _) = attached(&ending);
+    ending.request_end(Mode::Controlled);
+    assert_eq!(state(stopped.execute_batch(ENDLESS)), ENDED);
+    assert_eq!(state(stopped.execute_batch("SELECT * FROM missing")), None);
+
+    let (db, _) = attached(&calm);
+    let handle = db.get_interrupt_handle();
+    db.create_scalar_function("interrupt", 0, FunctionFlags::empty(), move |_| {
+        handle.interrupt();
+        Ok(true)
+    })
+    .unwrap();
+    assert_eq!(state(db.execute_batch(&format!("{ENDLESS} WHERE interrupt()"))), None);
+}
+
+#[test]
+fn a_stop_is_known_when_wrapped_and_on_another_thread() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("the load failed")]
+    struct LoadError(#[source] rusqlite::Error);
+
+    let job = Job::new();
+    job.request_end(Mode::Controlled);
+    let error = LoadError(attached(&job).0.execute_batch(ENDLESS).unwrap_err());
+    let found = thread::spawn(move || SqlError::of(&error)).join().unwrap();
+    assert_eq!(found.map(|error| error.state), ENDED);
+}
+
+#[test]
+fn count_stops_although_it_is_one_opcode() {
+    let sandbox = Sandbox::new();
+    let fill = "PRAGMA page_size = 512; PRAGMA synchronous = OFF; CREATE TABLE t AS
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 100000) SELECT zeroblob(400) FROM n";
+    Connection::open(sandbox.path("t.db")).unwrap().execute_batch(fill).unwrap();
+    for flags in with_and_without_a_mutex() {
+        // The count takes tens of milliseconds, which a loaded machine may let slip.
+        wait_until("a count is stopped", || {
+            let (job, db) =
+                (Job::new(), Connection::open_with_flags(sandbox.path("t.db"), flags).unwrap());
+            jobend::sqlite::attach(&db, &job).unwrap();
+            let mut count = db.prepare("SELECT count(*) FROM t").unwrap();
+            job.set_time_limit(Some(Duration::from_millis(2)));
+            let outcome = count.query_row([], |row| row.get::<_, i64>(0));
+            outcome != Ok(100_000) && state(outcome) == ENDED
+        });
+    }
+}
+
+#[test]
+fn only_the_lock_waits_of_an_ending_job_are_cut() {
+    const TIMEOUT: Duration = Duration::from_millis(200);
+    let sandbox = Sandbox::new();
+    let open = |flags| Connection::open_with_flags(sandbox.path("t.db"), flags).unwrap();
+    let holder = open(OpenFlags::default());
+    holder.execute_batch("CREATE TABLE t (x); BEGIN IMMEDIATE").unwrap();
+    for flags in with_and_without_a_mutex() {
+        let (ending, guarded, unguarded, calm) =
+            (Job::new(), open(flags), open(flags), open(flags));
+        jobend::sqlite::attach(&calm, &Job::new()).unwrap();
+        let session = jobend::sqlite::attach(&guarded, &ending).unwrap();
+        let waits_it_out = |db: &Connection| {
+            db.busy_timeout(TIMEOUT).unwrap();
+            let (start, error) = (Instant::now(), db.execute_batch("DELETE FROM t").unwrap_err());
+            assert_eq!(error.sqlite_error_code(), Some(ErrorCode::DatabaseBusy));
+            assert!(start.elapsed() >= TIMEOUT);
+        };
+        guarded.busy_timeout(Duration::from_secs(600)).unwrap();
+        ending.set_time_limit(Some(Duration::from_millis(20)));
+        assert_eq!(state(guarded.execute_batch("DELETE FROM t")), ENDED);
+        waits_it_out(&unguarded);
+        waits_it_out(&calm);
+        session.cleanup();
+        waits_it_out(&guarded);
+    }
+}
+
+#[test]
+fn arguments_of_every_kind_reach_a_function() {
+    let db = Connection::open_in_memory().unwrap();
+    db.execute_batch("PRAGMA encoding = 'UTF-16le'").unwrap();
+    jobend::sqlite::attach(&db, &Job::new()).unwrap();
+    for (argument, message) in
+        [("''", ""), ("x''", ""), ("x'41ff'", "A\u{fffd}"), ("1.5", "1.5"), ("'größe'", "größe")]
+    {
+        let error = db.execute_batch(&format!("SELECT raise_error({argument})")).unwrap_err();
+        assert_eq!(SqlError::of(&error), Some(SqlError::new(SqlState::RAISED, message)));
+    }
+    assert_eq!(number(&db, "SELECT IsJobEnd() = '0'"), 1);
+}
+
+/// `.ci/hosts` runs this under valgrind.
+#[test]
+fn connections_come_and_go_while_ends_arrive() {
+    let (jobs, to_end) = channel::<Job>();
+    let ender = thread::spawn(move || {
+        for job in to_end {
+            job.request_end(Mode::Controlled);
+            job.request_end(Mode::Immediate);
+        }
+    });
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..trials(300) {
+        let (job, flags) = (Job::new(), with_and_without_a_mutex()[rng.usize(..2)]);
+        let db = Connection::open_in_memory_with_flags(flags).unwrap();
+        jobend::sqlite::attach(&db, &Job::new()).unwrap();
+        jobend::sqlite::attach(&db, &job).unwrap();
+        // A query with no row leaves the patrol to look at this connection promptly.
+        db.execute_batch("SELECT 1 WHERE 0").unwrap();
+        jobs.send(job).unwrap();
+        match rng.usize(..3) {
+            0 => assert_eq!(state(db.execute_batch(ENDLESS)), ENDED),
+            1 => thread::sleep(Duration::from_micros(rng.u64(..500))),
+            _ => {}
+        }
+    }
+    drop(jobs);
+    ender.join().unwrap();
+}
