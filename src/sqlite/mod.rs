@@ -110,8 +110,9 @@ fn install(connection: &Connection, job: &Job, host: Host) -> rusqlite::Result<A
     });
     let attachment = Arc::new(Attachment { guard: guard.clone(), _subscription: subscription });
     calls::create_functions(db, &attachment)?;
-    tables::create_tables(db, &session)?;
+    // At once: any earlier guard went with its functions, and the hooks still point to it.
     db.set_hooks(&guard);
+    tables::create_tables(db, &session)?;
     raw::wrap_sleep();
     guard.claim_thread();
     lock(&ATTACHED).insert(db.address(), Arc::downgrade(&guard));

@@ -310,7 +310,7 @@ impl Reply {
     }
 
     #[track_caller]
-    pub fn is_interrupted(self) -> Self {
+    pub fn was_interrupted(self) -> Self {
         self.fails_with("interrupted")
     }
 }

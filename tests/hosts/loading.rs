@@ -10,9 +10,9 @@ fn a_second_load_forgets_nothing() {
     for_hosts(|program| {
         let (mut host, load) = (program.listening(), format!(".load {}", EXTENSION.display()));
         host.run_all(&format!("{load}\n BEGIN;"));
-        host.terminate_during(&endless_insert()).is_interrupted();
+        host.terminate_during(&endless_insert()).was_interrupted();
         host.run_all(&format!("{load}\n SELECT job_cleanup();"));
-        host.run("DROP TABLE old;").is_interrupted();
+        host.run("DROP TABLE old;").was_interrupted();
         host.run("ROLLBACK;");
         host.cleans_up();
         host.finish().has("old", 3).has("audit", 1);

@@ -73,7 +73,7 @@ fn trial(program: &Program, template: &[u8], seed: u64) -> bool {
     let mut replies = end_during(&mut host, &script, rng).into_iter();
     replies.next_back().unwrap().fails();
 
-    host.run(&format!("{ENDLESS} SELECT max(i) FROM n;")).is_interrupted();
+    host.run(&format!("{ENDLESS} SELECT max(i) FROM n;")).was_interrupted();
     host.run("DELETE FROM old;").fails();
     host.run("ROLLBACK;");
     host.cleans_up();

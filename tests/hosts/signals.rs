@@ -29,7 +29,7 @@ fn asking_about_an_end_is_listening() {
         for question in ["is_job_ending()", "IsJobEnd()", "check_job_end()", "job_sleep(0)"] {
             let mut host = program.start(database());
             host.run(&format!("SELECT {question};")).succeeds();
-            host.terminate_during(&endless_read()).is_interrupted();
+            host.terminate_during(&endless_read()).was_interrupted();
         }
     });
 }
@@ -41,8 +41,8 @@ fn a_grace_in_the_environment_is_listening_and_the_reason_is_written_once() {
         let mut command = program.command(&sandbox);
         command.env("JOBEND_GRACE", "1m");
         let mut host = Host::spawn(program.kind, command, sandbox);
-        host.terminate_during(&endless_read()).is_interrupted();
-        host.run("DELETE FROM old;").is_interrupted();
+        host.terminate_during(&endless_read()).was_interrupted();
+        host.run("DELETE FROM old;").was_interrupted();
         assert_eq!(host.notices, ["jobend: SQLSTATE 38E00: controlled end requested (SIGTERM)"]);
     });
 }
@@ -72,7 +72,7 @@ fn end_job_never_makes_a_host_exit() {
         host.run("SELECT end_job('controlled', 0.01);").gives("1");
         wait_until("the deadline", || host.run("SELECT job_end_mode();").rows == ["immediate"]);
         host.run("SELECT job_cleanup();").gives("0");
-        host.run("DELETE FROM old;").is_interrupted();
+        host.run("DELETE FROM old;").was_interrupted();
         host.finish().has("old", 3);
     });
 }
@@ -94,7 +94,7 @@ fn the_hosts_handler_runs_too_whether_it_came_before_or_after() {
         {
             let mut host = program.start(database());
             host.run_all(steps);
-            host.terminate_during(&endless_read()).is_interrupted();
+            host.terminate_during(&endless_read()).was_interrupted();
             wait_until("the host's handler runs", || host.run(".calls").rows == ["1"]);
             host.cleans_up();
         }

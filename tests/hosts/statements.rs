@@ -29,9 +29,9 @@ fn long_statements_stop_again_and_again() {
     for_hosts(|program| {
         for statement in endless_statements() {
             let mut host = program.listening();
-            host.terminate_during(&statement).is_interrupted();
+            host.terminate_during(&statement).was_interrupted();
             host.run("SELECT job_sqlstate();").gives("38E00");
-            host.run(&statement).is_interrupted();
+            host.run(&statement).was_interrupted();
             host.cleans_up();
             host.finish().has("numbers WHERE i > 0", 3000).has("old", 3).has("sqlite_master", 4);
         }
@@ -44,7 +44,7 @@ fn a_trigger_stops_and_is_undone() {
         let mut host = program.listening();
         let body = "DELETE FROM old; SELECT count(*) FROM numbers a, numbers b, numbers c;";
         host.run(&format!("CREATE TRIGGER slow AFTER INSERT ON new BEGIN {body} END;")).succeeds();
-        host.terminate_during("INSERT INTO new VALUES (1);").is_interrupted();
+        host.terminate_during("INSERT INTO new VALUES (1);").was_interrupted();
         host.cleans_up();
         host.finish().has("old", 3).has("new", 0);
     });
@@ -132,7 +132,7 @@ fn a_statement_of_few_and_slow_opcodes_stops() {
     for_hosts(|program| {
         let mut host = program.listening();
         let sql = format!("{ENDLESS} SELECT max(length(hex(zeroblob(20000000 + i % 2)))) FROM n;");
-        host.terminate_during(&sql).is_interrupted();
+        host.terminate_during(&sql).was_interrupted();
         host.cleans_up();
     });
 }
@@ -142,6 +142,6 @@ fn every_connection_and_thread_of_the_job_stops() {
     crate::host::for_hosts_but(&[crate::host::Kind::Shell], |program| {
         let mut host = program.listening();
         let reply = host.terminate_during(&format!(".threads {ENDLESS} SELECT max(i) FROM n"));
-        assert_eq!(reply.is_interrupted().errors.len(), 4);
+        assert_eq!(reply.was_interrupted().errors.len(), 4);
     });
 }

@@ -9,7 +9,7 @@ pub fn endless_insert() -> String {
 /// The copy is stopped, and the script goes on to drop the original.
 pub fn copy_then_drop(host: &mut Host, lifts_guard: bool) {
     host.run("BEGIN;").succeeds();
-    host.terminate_during(&endless_insert()).is_interrupted();
+    host.terminate_during(&endless_insert()).was_interrupted();
     if lifts_guard {
         host.run("SELECT job_cleanup();").gives("1");
     }
@@ -83,9 +83,9 @@ fn a_transaction_begun_after_the_end_stays_broken_past_the_clean_up_call() {
             let mut host = program.listening();
             host.end();
             host.run(begin);
-            host.run("INSERT INTO new SELECT * FROM old;").is_interrupted();
+            host.run("INSERT INTO new SELECT * FROM old;").was_interrupted();
             host.run("SELECT job_cleanup();").gives("1");
-            host.run("DROP TABLE old;").is_interrupted();
+            host.run("DROP TABLE old;").was_interrupted();
             host.run("COMMIT;");
             host.cleans_up();
             host.finish().has("old", 3).has("new", 0).has("audit", 1);
@@ -100,11 +100,11 @@ fn only_the_outermost_savepoint_ends_a_stopped_transaction() {
         host.run_all(
             "SAVEPOINT a;\n DELETE FROM old WHERE x = 1;\n SAVEPOINT \"A\";\n SAVEPOINT b;",
         );
-        host.terminate_during(&endless_insert()).is_interrupted();
+        host.terminate_during(&endless_insert()).was_interrupted();
         host.run("SELECT job_cleanup();").gives("1");
         for inner in ["ROLLBACK TO b;", "RELEASE b;", "RELEASE a;"] {
             host.run(inner);
-            host.run("DELETE FROM old;").is_interrupted();
+            host.run("DELETE FROM old;").was_interrupted();
         }
         host.run("RELEASE a;");
         host.cleans_up();
@@ -145,7 +145,7 @@ fn no_attached_database_keeps_its_part_in_any_journal_mode() {
             host.run_all("ATTACH 'other.db' AS other;\n CREATE TABLE other.moved (x);");
             host.run(&format!("PRAGMA journal_mode = {mode};")).gives(mode);
             host.run_all("BEGIN;\n INSERT INTO moved SELECT * FROM old;\n DELETE FROM old;");
-            host.terminate_during(&endless_insert()).is_interrupted();
+            host.terminate_during(&endless_insert()).was_interrupted();
             host.run("COMMIT;").fails();
             host.run("SELECT count(*) FROM moved;").gives("0");
             host.cleans_up();
@@ -166,7 +166,8 @@ fn a_stream_of_inserts_stops_with_every_reported_row_stored() {
 
             let mut host = program.listening();
             host.run("BEGIN;").succeeds();
-            host.terminate_during(&format!("{stream} INSERT INTO new VALUES (1)")).is_interrupted();
+            host.terminate_during(&format!("{stream} INSERT INTO new VALUES (1)"))
+                .was_interrupted();
             host.run("COMMIT;").fails();
             host.cleans_up();
             host.finish().has("new", 0).has("audit", 1);
@@ -218,7 +219,7 @@ fn rollback_and_clean_up_work_while_an_outer_cursor_is_open() {
         for inner in [&long_read, &endless_insert(), cached, fresh] {
             let mut host = program.listening();
             host.run_all("BEGIN;\n DELETE FROM old;\n .cursor SELECT i FROM numbers");
-            host.terminate_during(inner).is_interrupted();
+            host.terminate_during(inner).was_interrupted();
             let rollback = host.run("ROLLBACK;");
             assert!(rollback.errors.iter().all(|error| error.contains("no transaction is active")));
             host.cleans_up();
@@ -261,7 +262,7 @@ fn a_cursor_with_a_short_read_for_each_row_stops() {
     for_hosts_but(&[Kind::Shell], |program| {
         let mut host = program.listening();
         host.run(&format!(".cursor {ENDLESS} SELECT i FROM n")).gives("1");
-        host.terminate_during(".each SELECT x FROM old WHERE rowid = 1").is_interrupted();
+        host.terminate_during(".each SELECT x FROM old WHERE rowid = 1").was_interrupted();
         host.cleans_up();
     });
 }
@@ -274,9 +275,9 @@ fn a_quiesce_lets_the_open_transaction_commit_and_refuses_the_next() {
         host.end();
         host.run_all("INSERT INTO new SELECT i FROM numbers;\n COMMIT;");
         host.run("BEGIN;");
-        host.run("DELETE FROM new;").is_interrupted();
+        host.run("DELETE FROM new;").was_interrupted();
         host.run("COMMIT;").fails();
-        host.run(&format!("{ENDLESS} SELECT max(i) FROM n;")).is_interrupted();
+        host.run(&format!("{ENDLESS} SELECT max(i) FROM n;")).was_interrupted();
         host.cleans_up();
         host.finish().has("old", 0).has("new", 3000).has("audit", 1);
     });
@@ -293,7 +294,7 @@ fn a_quiesce_lets_the_running_statement_commit() {
              SELECT max(one) FROM n UNION ALL SELECT i FROM numbers;"
         );
         host.terminate_during(&insert).succeeds();
-        host.run("DELETE FROM new;").is_interrupted();
+        host.run("DELETE FROM new;").was_interrupted();
         host.finish().has("new", 3001);
     });
 }
