@@ -15,8 +15,6 @@ use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, wait,
 };
-use rustix::stdio::{stderr, stdin};
-use rustix::termios::tctcsetpgrp;
 
 use crate::end::{Job, Mode, Reason, lock, signals};
 
