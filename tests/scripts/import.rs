@@ -29,6 +29,7 @@ fn files_as_people_save_them_give_the_clean_result() {
         CLEAN.trim_end().to_owned(),
         CLEAN.replace('\n', "\n\n  \n"),
         CLEAN.replace("Émile", "Émile,"),
+        CLEAN.replace('\n', ",\n"),
         CLEAN.replace("id,name", "\"id\",\"name\""),
     ] {
         for (job, finished) in import(&file) {
@@ -74,6 +75,16 @@ fn files_that_would_be_misread_get_their_line_and_cause() {
             assert!(!job.tables().ends_with(" t") || job.query("SELECT count(*) FROM t") == "0");
         }
     }
+}
+
+#[test]
+fn columns_in_another_order_are_not_loaded_by_position() {
+    let [(made, finished), (_, refused)] = import("name,id\nAda,1\n");
+    finished.exits(0);
+    assert_eq!(made.query("SELECT id, name FROM t"), "1|Ada");
+    refused
+        .exits(1)
+        .says("in.csv:1: this header has the table's columns in another order than id, name");
 }
 
 #[test]

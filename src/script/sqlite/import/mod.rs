@@ -246,9 +246,12 @@ impl Loader<'_> {
         let mut rows: Vec<&Row> = Vec::with_capacity(batch.rows.len());
         for row in &batch.rows {
             let taken = match &mut self.table {
-                _ if self.skip > 0 => {
+                table if self.skip > 0 => {
                     self.skip -= 1;
-                    continue;
+                    table
+                        .iter()
+                        .try_for_each(|table| table.shape.check_skipped(batch, row))
+                        .map(|()| false)
                 }
                 Some(table) => table.shape.takes(batch, row),
                 None if row.fields.is_empty() => continue,

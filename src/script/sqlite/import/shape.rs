@@ -28,7 +28,11 @@ pub(super) fn create_table(
     header: &Row,
     dialect: Dialect,
 ) -> Result<String, String> {
-    let names: Vec<&[u8]> = texts(batch, header).flatten().collect();
+    let mut names: Vec<&[u8]> = texts(batch, header).flatten().collect();
+    // A separator may end every row. After a single name it more likely pads a title.
+    if let [_, _, .., []] = names[..] {
+        names.pop();
+    }
     if let [only] = names[..]
         && let Some(separator) = likely_separator(only, dialect)
     {
@@ -59,6 +63,10 @@ pub(super) fn create_table(
     ))
 }
 
+fn is_name((text, name): (Option<&[u8]>, &String)) -> bool {
+    text.is_some_and(|text| text.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+}
+
 pub(super) struct Shape {
     names: Vec<String>,
     dialect: Dialect,
@@ -74,6 +82,22 @@ impl Shape {
 
     pub fn columns(&self) -> usize {
         self.names.len()
+    }
+
+    /// Values go in by position, so a skipped header must not say that they are in another order.
+    pub fn check_skipped(&self, batch: &Batch, row: &Row) -> Result<(), Fault> {
+        let position =
+            |text: Option<&[u8]>| self.names.iter().position(|name| is_name((text, name)));
+        match texts(batch, row).map(position).collect::<Option<Vec<usize>>>() {
+            Some(order) if !order.is_sorted() => Err((
+                row.line,
+                format!(
+                    "this header has the table's columns in another order than {}",
+                    self.names.join(", ")
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Whether the row is data, as opposed to a blank line.
@@ -121,9 +145,7 @@ impl Shape {
         if columns > 1 && fields.clone().all(|text| text.is_some_and(<[u8]>::is_empty)) {
             return refuse("this row has nothing but separators: remove it".into());
         }
-        let is_name = |(text, name): (Option<&[u8]>, &String)| {
-            text.is_some_and(|text| text.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
-        };
+
         // Further down, one column's name is as likely to be a value as any other word.
         if (columns > 1 || !self.has_rows) && fields.zip(&self.names).all(is_name) {
             return refuse(
