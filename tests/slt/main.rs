@@ -2,6 +2,8 @@
 //!
 //! A file has a job of its own. Both engines print true and false as 1 and 0.
 
+#[cfg(feature = "datafusion")]
+mod datafusion;
 mod reference;
 #[cfg(feature = "cli")]
 mod sqlite;

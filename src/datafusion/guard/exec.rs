@@ -31,6 +31,8 @@ use super::{Plan, Statement, operators, spill};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Role {
     Inner,
+    /// An inner operator that is left bare, unless it needs checks inside it.
+    Relay,
     /// The root of a read, or the input of a writer.
     Exit {
         detached: bool,
@@ -56,6 +58,9 @@ impl GuardExec {
             Role::Writer => super::write::with_gate(&planned),
             _ => operators::with_checks(&planned, statement)?,
         };
+        if matches!(role, Role::Relay) && checked.is_none() {
+            return Ok(planned);
+        }
         Ok(Arc::new(Self { planned, checked, statement: statement.clone(), role }))
     }
 
@@ -98,7 +103,7 @@ impl ExecutionPlan for GuardExec {
         let Self { statement, .. } = self;
         match self.role {
             Role::Writer => self.running().execute(partition, context),
-            Role::Inner => {
+            Role::Inner | Role::Relay => {
                 let input = self.running().execute(partition, context)?;
                 Ok(Box::pin(CheckedStream::new(input, statement)))
             }

@@ -32,11 +32,18 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::explain::ExplainExec;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::work_table::WorkTableExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::Session;
@@ -98,11 +105,25 @@ fn wrap_exit(plan: Plan, statement: &Arc<Statement>) -> Result<Plan> {
     let detached = !statement.is_short()
         && plan.output_partitioning().partition_count() == 1
         && plan.exists(|node| Ok(node.pipeline_behavior() != EmissionType::Incremental))?;
-    wrap(plan, statement, Role::Exit { detached }, |child| wrap_inner(child, statement))
+    let in_rounds = plan.is::<RecursiveQueryExec>();
+    wrap(plan, statement, Role::Exit { detached }, |child| wrap_inner(child, statement, in_rounds))
 }
 
-fn wrap_inner(plan: Plan, statement: &Arc<Statement>) -> Result<Plan> {
-    wrap(plan, statement, Role::Inner, |child| wrap_inner(child, statement))
+/// What is `in_rounds` is built anew for each round of a recursive query, which may be of one row.
+/// There even a wrapper shows, so operators that only pass batches on go without.
+fn wrap_inner(plan: Plan, statement: &Arc<Statement>, in_rounds: bool) -> Result<Plan> {
+    let role = if in_rounds && only_passes_on(&plan) { Role::Relay } else { Role::Inner };
+    let in_rounds = in_rounds || plan.is::<RecursiveQueryExec>();
+    wrap(plan, statement, role, |child| wrap_inner(child, statement, in_rounds))
+}
+
+fn only_passes_on(plan: &Plan) -> bool {
+    plan.is::<WorkTableExec>()
+        || plan.is::<CooperativeExec>()
+        || plan.is::<FilterExec>()
+        || plan.is::<ProjectionExec>()
+        || plan.is::<RepartitionExec>()
+        || plan.is::<CoalescePartitionsExec>()
 }
 
 fn wrap(

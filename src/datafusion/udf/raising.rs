@@ -5,18 +5,17 @@
 //! moves them below joins. It does keep two things as written: the branches of `CASE x WHEN`, and
 //! a filter on a volatile column. So whatever can raise is restated in those terms.
 
-use std::sync::Arc;
-
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::math::expr_fn::random;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::{FunctionRewrite, NamePreserver};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::{
     BinaryExpr, Case, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator,
-    WriteOp, binary_expr, cast, ident, lit,
+    Projection, WriteOp, binary_expr, cast, ident, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -58,29 +57,37 @@ impl AnalyzerRule for KeepRaisesConditional {
         // A table's provider evaluates the filters of these itself, on the table's own columns.
         let filters_must_stay = matches!(&plan, LogicalPlan::Dml(dml)
             if matches!(dml.op, WriteOp::Delete | WriteOp::Update));
-        let rewritten = plan.transform_up_with_subqueries(|node| {
-            let schema = merge_schema(&node.inputs());
-            match node {
-                LogicalPlan::Filter(filter) if !filters_must_stay => check_last(filter, &schema),
-                LogicalPlan::Filter(mut filter) => {
-                    filter.predicate = Condition::new(filter.predicate, &schema)?.in_place();
-                    Ok(Transformed::yes(LogicalPlan::Filter(filter)))
+        let restate = |node| restate(node, filters_must_stay).map(Transformed::yes);
+        Ok(plan.transform_up_with_subqueries(restate)?.data)
+    }
+}
+
+fn restate(node: LogicalPlan, filters_must_stay: bool) -> Result<LogicalPlan> {
+    let schema = merge_schema(&node.inputs());
+    match node {
+        LogicalPlan::Filter(mut filter) if filters_must_stay => {
+            filter.predicate = Condition::new(filter.predicate, &schema)?.in_order();
+            Ok(LogicalPlan::Filter(filter))
+        }
+        LogicalPlan::Filter(filter) => check_last(filter, &schema),
+        LogicalPlan::Join(mut join) => {
+            let on = join.filter.map(|on| Condition::new(on, &schema)).transpose()?;
+            join.filter = on.map(Condition::in_place);
+            Ok(LogicalPlan::Join(join))
+        }
+        _ => {
+            let names = NamePreserver::new(&node);
+            let restated = node.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(make_all_lazy(expr, &schema)?.update_data(|expr| name.restore(expr)))
+            });
+            match restated?.data {
+                LogicalPlan::Projection(projection) if !filters_must_stay => {
+                    project_last(projection)
                 }
-                LogicalPlan::Join(mut join) => {
-                    let on = join.filter.map(|on| Condition::new(on, &schema)).transpose()?;
-                    join.filter = on.map(Condition::in_place);
-                    Ok(Transformed::yes(LogicalPlan::Join(join)))
-                }
-                _ => {
-                    let names = NamePreserver::new(&node);
-                    node.map_expressions(|expr| {
-                        let name = names.save(&expr);
-                        Ok(make_all_lazy(expr, &schema)?.update_data(|expr| name.restore(expr)))
-                    })
-                }
+                node => Ok(node),
             }
-        })?;
-        Ok(rewritten.data)
+        }
     }
 }
 
@@ -123,40 +130,56 @@ impl Condition {
         Ok(Self { selection: conjunction(selections), check: checks.into_iter().reduce(only_if) })
     }
 
-    /// As one expression. The selection is repeated, so that the optimizer still finds its terms.
+    fn in_order(self) -> Expr {
+        self.selection.into_iter().chain(self.check).reduce(only_if).unwrap_or(lit(true))
+    }
+
+    /// As [`Self::in_order`], with the selection repeated where the optimizer can find its terms.
     fn in_place(self) -> Expr {
-        match (self.selection, self.check) {
-            (Some(selection), Some(check)) if selection.is_volatile() => only_if(selection, check),
-            (Some(selection), Some(check)) => selection.clone().and(only_if(selection, check)),
-            (selection, check) => selection.or(check).unwrap_or(lit(true)),
-        }
+        let repeated =
+            self.selection.clone().filter(|it| self.check.is_some() && !it.is_volatile());
+        repeated.into_iter().rfold(self.in_order(), |checked, selection| selection.and(checked))
     }
 }
 
-/// Evaluates a filter's checks as a column over the rows that all else has selected.
-fn check_last(mut filter: Filter, schema: &DFSchema) -> Result<Transformed<LogicalPlan>> {
-    const PASSED: &str = "__jobend_check_passed";
-    let condition = Condition::new(filter.predicate, schema)?;
-    let (selection, check) = match condition {
-        Condition { selection, check: Some(check) } if can_be_projected(&check) => {
-            (selection, check)
+/// Evaluates a filter's checks on the rows that all else has selected.
+fn check_last(mut filter: Filter, schema: &DFSchema) -> Result<LogicalPlan> {
+    match Condition::new(filter.predicate, schema)? {
+        Condition { selection, check: Some(check) } if !needs_plain_filter(&check) => {
+            let rows = LogicalPlanBuilder::from(filter.input);
+            fenced(selection.into_iter().try_fold(rows, LogicalPlanBuilder::filter)?, check)
         }
-        _ => {
+        condition => {
             filter.predicate = condition.in_place();
-            return Ok(Transformed::yes(LogicalPlan::Filter(filter)));
+            Ok(LogicalPlan::Filter(filter))
         }
-    };
-    let columns = || schema.columns().into_iter().map(Expr::Column);
-    let mut plan = LogicalPlanBuilder::new(Arc::unwrap_or_clone(filter.input));
-    if let Some(selection) = selection {
-        plan = plan.filter(selection)?;
     }
-    let plan = plan.project(columns().chain([check.alias(PASSED)]))?.filter(ident(PASSED))?;
-    Ok(Transformed::yes(plan.project(columns())?.build()?))
 }
 
-/// DataFusion can plan these only in a filter.
-fn can_be_projected(expr: &Expr) -> bool {
+/// A filter on a volatile `condition` that stays above `rows`, and keeps projections above itself.
+///
+/// It reads a volatile column that exists only here, so nothing can trade places with it.
+fn fenced(rows: LogicalPlanBuilder, condition: Expr) -> Result<LogicalPlan> {
+    const FENCE: &str = "__jobend_fence";
+    let columns: Vec<Expr> = rows.schema().columns().into_iter().map(Expr::Column).collect();
+    rows.project(columns.iter().cloned().chain([random().alias(FENCE)]))?
+        .filter(only_if(ident(FENCE).lt(lit(1.0)), condition))?
+        .project(columns)?
+        .build()
+}
+
+/// DataFusion would move a projection that drops columns to below the filter under it.
+fn project_last(mut projection: Projection) -> Result<LogicalPlan> {
+    let selects =
+        |node: &LogicalPlan| matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+    if projection.expr.iter().any(raises) && projection.input.exists(|node| Ok(selects(node)))? {
+        projection.input = fenced(projection.input.into(), random().lt(lit(1.0)))?.into();
+    }
+    Ok(LogicalPlan::Projection(projection))
+}
+
+/// DataFusion turns these into joins, which it can do only from where they stand.
+fn needs_plain_filter(expr: &Expr) -> bool {
     let needs_filter = |expr: &Expr| {
         matches!(
             expr,
@@ -166,7 +189,7 @@ fn can_be_projected(expr: &Expr) -> bool {
                 | Expr::SetComparison(_)
         )
     };
-    !expr.exists(|expr| Ok(needs_filter(expr))).unwrap_or(true)
+    expr.exists(|expr| Ok(needs_filter(expr))).unwrap_or(true)
 }
 
 fn make_all_lazy(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
