@@ -130,7 +130,7 @@ fn scheduled_key(name: &str) -> Result<Option<String>, Failure> {
 }
 
 /// Reads `512M`, `8G` or `8GiB`. All units are powers of 1024.
-fn parse_size(text: &str) -> Result<u64, String> {
+pub(super) fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) =
         lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));

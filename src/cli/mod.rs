@@ -4,6 +4,7 @@ mod calendar;
 mod catch_up;
 mod check;
 mod completions;
+mod datafusion;
 mod dates;
 mod detach;
 mod drill;
@@ -28,6 +29,7 @@ mod status;
 mod subsystem;
 mod supervisors;
 mod wait;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -46,7 +48,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     /// Run a SQL script as a job that stops cleanly and resumes
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Say what is wrong with a script, or unsafe to stop or repeat; runs nothing
     Check(script_args::ScriptArgs),
     /// On a copy, stop a script at many moments, resume it, and compare with a clean run
@@ -77,6 +79,8 @@ enum Verb {
     CatchUp(catch_up::Args),
     /// Set how long history is kept, and delete what is older
     Prune(prune::Args),
+    /// Run parts of DataFusion queries for `jobend run --workers`
+    Worker(worker::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -85,7 +89,7 @@ impl Verb {
     /// Gives the exit code.
     fn execute(self) -> Result<u8, Failure> {
         match self {
-            Self::Run(args) => run::execute(args),
+            Self::Run(args) => run::execute(*args),
             Self::Check(args) => check::execute(&args),
             Self::Drill(args) => drill::execute(&args),
             Self::Exec(args) => exec::execute(args),
@@ -100,6 +104,7 @@ impl Verb {
             Self::Missed(args) => missed::execute(args),
             Self::CatchUp(args) => catch_up::execute(args),
             Self::Prune(args) => prune::execute(args),
+            Self::Worker(args) => worker::execute(args),
             Self::Completions(args) => completions::execute(args),
         }
     }

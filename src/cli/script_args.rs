@@ -23,6 +23,8 @@ pub(super) struct ScriptArgs {
     /// Commit the whole script at once, or not at all
     #[arg(long)]
     pub single_transaction: bool,
+    #[command(flatten)]
+    datafusion: super::datafusion::Flags,
 }
 
 /// How `jobend drill` steers the runs that it starts.
@@ -65,7 +67,9 @@ impl ScriptArgs {
         }
         let stem = self.script.file_stem().filter(|stem| *stem != "-");
         let name = stem.map_or("stdin".into(), |stem| stem.to_string_lossy().into());
-        Ok(Options { name, db: self.db.clone(), params, ..Options::default() })
+        let mut options = Options { name, db: self.db.clone(), params, ..Options::default() };
+        self.datafusion.apply(self.engine, &mut options)?;
+        Ok(options)
     }
 }
 

@@ -22,6 +22,9 @@ impl EngineKind {
     pub(super) fn split(self, source: &Source) -> Result<Items, Error> {
         match self {
             Self::Sqlite => Ok(sqlite::split(source)),
+            #[cfg(feature = "datafusion")]
+            Self::Datafusion => super::datafusion::split(source),
+            #[cfg(not(feature = "datafusion"))]
             Self::Datafusion => Err(not_compiled_in()),
         }
     }
@@ -30,6 +33,9 @@ impl EngineKind {
     pub(super) fn inspect(self, script: &Script, options: &Options) -> Result<Vec<Finding>, Error> {
         match self {
             Self::Sqlite => sqlite::inspect(script, options),
+            #[cfg(feature = "datafusion")]
+            Self::Datafusion => super::datafusion::inspect(script, options),
+            #[cfg(not(feature = "datafusion"))]
             Self::Datafusion => Err(not_compiled_in()),
         }
     }
@@ -43,11 +49,17 @@ impl EngineKind {
     ) -> Result<Box<dyn Engine>, Error> {
         match self {
             Self::Sqlite => Ok(Box::new(Sqlite::open(script, options, job)?)),
+            #[cfg(feature = "datafusion")]
+            Self::Datafusion => {
+                Ok(Box::new(super::datafusion::DataFusion::open(script, options, job)?))
+            }
+            #[cfg(not(feature = "datafusion"))]
             Self::Datafusion => Err(not_compiled_in()),
         }
     }
 }
 
+#[cfg(not(feature = "datafusion"))]
 fn not_compiled_in() -> Error {
     Error::refused(
         "this jobend was built without DataFusion: install it with `--features datafusion`",

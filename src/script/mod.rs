@@ -12,6 +12,8 @@ pub(crate) use error::{Error, Kind, Place};
 
 #[cfg(feature = "cli")]
 mod console;
+#[cfg(all(feature = "cli", feature = "datafusion"))]
+mod datafusion;
 #[cfg(feature = "cli")]
 mod engine;
 #[cfg(feature = "cli")]

@@ -27,6 +27,12 @@ pub(crate) struct Options {
     pub format: Format,
     /// Extra variables for `.shell`.
     pub environment: Vec<(OsString, OsString)>,
+    /// Where DataFusion keeps the checkpoint; `None` is beside the outputs.
+    pub state: Option<PathBuf>,
+    /// In bytes, for DataFusion.
+    pub memory_limit: Option<usize>,
+    #[cfg(feature = "distributed")]
+    pub cluster: Option<std::sync::Arc<crate::datafusion::distributed::Cluster>>,
     /// For a drill: the folder that takes every file that the script would write.
     pub sandbox: Option<PathBuf>,
     /// For a drill: a step, and the signal to raise as soon as it has committed anything.

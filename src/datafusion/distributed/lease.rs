@@ -75,6 +75,8 @@ impl Cluster {
                 }
             }
         }
+        #[cfg(feature = "registry")]
+        show_in_status(job, &held, &absent);
         if held.is_empty() {
             let message = format!("no worker is left: {}", absent.join("; "));
             return Err(SqlError::new(SqlState::CONNECTION_FAILURE, message));
@@ -119,6 +121,16 @@ impl Cluster {
         })?;
         Ok(Lease { url: url.clone(), outbox, inbox: inbox.into_inner(), _forwarding })
     }
+}
+
+#[cfg(feature = "registry")]
+fn show_in_status(job: &Job, held: &[Lease], absent: &[String]) {
+    let in_use: Vec<_> = held.iter().map(|lease| lease.url.authority()).collect();
+    let journal = crate::registry::journal::Journal::of(job);
+    // A list too long to show is no reason to fail a query.
+    let _ = journal.set_info("workers", in_use.join(", ").into());
+    let _ = journal
+        .set_info("workers left out", (!absent.is_empty()).then(|| absent.join("; ")).into());
 }
 
 /// Workers start from DataFusion's defaults, and a time zone, say, must be the same everywhere.

@@ -55,4 +55,5 @@ pub(crate) use {
     overlay::STATE_PREFIX,
     paths::{At, create_folder, entries, if_found, relative, resolve, sync},
     reads::{overlap, scanned},
+    target::Target,
 };

@@ -100,7 +100,7 @@ impl Target {
     }
 
     /// Refuses a target that holds something which publishing would destroy or mix in.
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let path = self.path.display();
         let Some(found) = if_found(fs::symlink_metadata(&self.path)).at(&self.path)? else {
             return Ok(());

@@ -8,6 +8,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::end::Job;
+
 /// Equal stamps mean the same file, untouched.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
@@ -46,10 +48,21 @@ impl Input {
         if stamp == self.stamp || stamp.size != self.stamp.size {
             return Ok(stamp == self.stamp);
         }
-        let (mut hash, mut block) = (Xxh3::new(), vec![0; 1 << 18]);
-        while let length @ 1.. = file.read(&mut block)? {
-            hash.update(&block[..length]);
-        }
-        Ok(hash.digest() == self.hash)
+        Ok(hash(&mut file, &Job::new())? == self.hash)
     }
+
+    /// Reads the whole file, unless `job` is told to stop.
+    pub fn of(path: &Path, job: &Job) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        Ok(Self { stamp: Stamp::of(&file.metadata()?), hash: hash(&mut file, job)? })
+    }
+}
+
+fn hash(file: &mut File, job: &Job) -> io::Result<u64> {
+    let (mut hash, mut block) = (Xxh3::new(), vec![0; 1 << 18]);
+    while let length @ 1.. = file.read(&mut block)? {
+        job.check().map_err(io::Error::other)?;
+        hash.update(&block[..length]);
+    }
+    Ok(hash.digest())
 }

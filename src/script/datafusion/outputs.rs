@@ -1,0 +1,159 @@
+//! What a script will write, read from its text: the checkpoint's home is needed before it runs.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::sql::parser::Statement as Parsed;
+use datafusion::sql::sqlparser::ast::{ObjectName, Statement as Sql, TableObject};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+
+use super::bind::parse_text;
+use crate::datafusion::output::{overlap, resolve};
+use crate::script::text::{Body, Item};
+use crate::script::{Error, Options, Place, Script};
+
+/// Stands for a parameter in a path. A script cannot hold one.
+const UNKNOWN: char = '\0';
+
+#[derive(Clone)]
+struct Output {
+    path: PathBuf,
+    is_folder: bool,
+    /// The nearest folder above it that is the same whatever the parameters.
+    home: PathBuf,
+}
+
+/// The folders in which the checkpoint may be, the best first. None if the script writes no file.
+pub(super) fn homes(script: &Script, options: &Options) -> Result<Vec<PathBuf>, Error> {
+    let mut survey = Survey::default();
+    for item in script.items()? {
+        let Item { place, body: Body::Statement(statement) } = item? else { continue };
+        let value = |name: &str| options.params.get(name).cloned();
+        let parsed = [
+            parse_text(&statement.sql, &GenericDialect, None, &mut |name, _| value(name)),
+            parse_text(&statement.sql, &GenericDialect, None, &mut |_, _| Some(UNKNOWN.into())),
+        ];
+        match parsed {
+            [Ok(bound), Ok(open)] => survey.take(&bound, &open, &place),
+            // Another dialect may yet make sense of it.
+            _ => survey.is_unsure = true,
+        }
+    }
+    survey.refuse_lost_copies()?;
+    let mut homes: Vec<_> =
+        survey.written.iter().map(|output| survey.outside_outputs(&output.home)).collect();
+    homes.dedup();
+    if homes.is_empty() && survey.is_unsure && script.writes() {
+        homes.push(std::env::current_dir().map_err(Error::failed)?);
+    }
+    Ok(homes)
+}
+
+#[derive(Default)]
+struct Survey {
+    tables: HashMap<String, Vec<Output>>,
+    written: Vec<Output>,
+    copied_folders: Vec<(PathBuf, Place)>,
+    is_unsure: bool,
+}
+
+impl Survey {
+    /// Takes one statement, with its parameters and with [`UNKNOWN`] for them.
+    fn take(&mut self, bound: &Parsed, open: &Parsed, place: &Place) {
+        match (bound, open) {
+            (Parsed::Explain(bound), Parsed::Explain(open)) if bound.options.analyze => {
+                self.take(&bound.statement, &open.statement, place)
+            }
+            (Parsed::CopyTo(bound), Parsed::CopyTo(open)) => {
+                let Some(mut output) = Output::at(&bound.target, &open.target) else { return };
+                output.is_folder |= !bound.partitioned_by.is_empty();
+                output.is_folder &=
+                    !bound.options.iter().any(|(key, _)| key == "single_file_output");
+                self.copied_folders
+                    .extend(output.is_folder.then(|| (output.path.clone(), place.clone())));
+                self.written.push(output);
+            }
+            (Parsed::CreateExternalTable(bound), Parsed::CreateExternalTable(open)) => {
+                let locations = bound
+                    .locations
+                    .iter()
+                    .zip(&open.locations)
+                    .filter_map(|(bound, open)| Output::at(bound, open));
+                self.tables.entry(short_name(&bound.name)).or_default().extend(locations);
+            }
+            (Parsed::Statement(statement), _) => self.take_insert(statement),
+            _ => {}
+        }
+    }
+
+    fn take_insert(&mut self, statement: &Sql) {
+        match statement {
+            Sql::Prepare { statement, .. } => self.take_insert(statement),
+            Sql::Insert(insert) => {
+                let TableObject::TableName(name) = &insert.table else { return };
+                let locations = self.tables.get(&short_name(name)).into_iter().flatten();
+                self.written
+                    .extend(locations.map(|table| Output { is_folder: true, ..table.clone() }));
+            }
+            _ => {}
+        }
+    }
+
+    /// Plain DataFusion adds the second COPY's files to the first's. Here it would discard them.
+    fn refuse_lost_copies(&self) -> Result<(), Error> {
+        let mut seen = HashMap::new();
+        for (path, place) in &self.copied_folders {
+            if let Some(first) = seen.insert(path, place)
+                && !self.tables.values().flatten().any(|table| overlap(&table.path, path))
+            {
+                return Err(Error::refused(format!(
+                    "this would replace what {first} copies to {}: to add to a folder, INSERT into an external table on it",
+                    path.display()
+                ))
+                .at(place));
+            }
+        }
+        Ok(())
+    }
+
+    /// A checkpoint cannot live in a folder that is swapped.
+    fn outside_outputs(&self, home: &Path) -> PathBuf {
+        let is_free = |folder: &&Path| {
+            !self.written.iter().any(|output| output.is_folder && folder.starts_with(&output.path))
+        };
+        home.ancestors().find(is_free).unwrap_or(home).to_owned()
+    }
+}
+
+impl Output {
+    fn at(bound: &str, open: &str) -> Option<Self> {
+        let url = local(bound)?;
+        let path = resolve(url.prefix());
+        let fixed = match open.split_once(UNKNOWN) {
+            Some((start, _)) if !start.is_empty() => resolve(local(&format!("{start}_"))?.prefix()),
+            _ => path.clone(),
+        };
+        // Above a partition is its table, which other programs expect to hold only data.
+        let is_partition = |path: &Path| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+        };
+        let partition = fixed.ancestors().take(2).find(|it| is_partition(it));
+        let top =
+            partition.and_then(|partition| partition.ancestors().find(|it| !is_partition(it)));
+        let home = top.unwrap_or(&fixed).parent()?.to_owned();
+        Some(Self { is_folder: url.is_collection() || url.file_extension().is_none(), path, home })
+    }
+}
+
+fn local(location: &str) -> Option<ListingTableUrl> {
+    ListingTableUrl::parse(location).ok().filter(|url| url.scheme() == "file")
+}
+
+pub(super) fn short_name(name: &ObjectName) -> String {
+    name.0
+        .last()
+        .and_then(|part| part.as_ident())
+        .map(|ident| ident.value.to_lowercase())
+        .unwrap_or_default()
+}
