@@ -9,7 +9,6 @@
 mod support;
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -195,7 +194,7 @@ fn startup(bench: &Bench) {
 }
 
 fn resume(bench: &Bench) {
-    println!("from the start of a resume to its first new row");
+    println!("a resume that fails at its first new row, from start to exit");
     for done in [10, 10_000] {
         bench.fresh();
         bench.sandbox.write(
@@ -205,25 +204,15 @@ fn resume(bench: &Bench) {
                  CREATE TABLE source AS SELECT value FROM generate_series(1, 2000000); CREATE TABLE t (a);
                  -- jobend: step copy
                  -- jobend: chunk source.rowid every 100
-                 SELECT value FROM source WHERE rowid BETWEEN job_chunk_first() AND job_chunk_last() AND value > {done}00;
                  INSERT INTO t SELECT raise_error_if(value > {done}00, '75000', 'stop') FROM source WHERE rowid BETWEEN job_chunk_first() AND job_chunk_last();"
             ),
         );
         Running::spawn(&mut bench.jobend("chunks.sql")).finish().exits(1);
         let times = (0..21).map(|_| {
             let started = Instant::now();
-            let mut child = bench
-                .jobend("chunks.sql")
-                .args(["--format", "csv"])
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap();
-            let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-            assert_eq!(lines.nth(1).unwrap().unwrap(), format!("{done}01"));
-            let took = started.elapsed().as_secs_f64();
-            child.wait().unwrap();
-            took
+            let output = bench.jobend("chunks.sql").output().unwrap();
+            assert!(String::from_utf8_lossy(&output.stderr).contains("75000"));
+            started.elapsed().as_secs_f64()
         });
         println!("  {done:6} chunks done {:6.1} ms", median(times.collect()) * 1e3);
     }

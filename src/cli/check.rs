@@ -8,7 +8,7 @@ use crate::script::{self, Finding};
 
 pub(super) fn execute(args: &ScriptArgs) -> Result<u8, Failure> {
     let script = args.load()?;
-    let findings = script::check(&script, &args.options()?)?;
+    let findings = script::check(&script, &args.trial_options()?)?;
     for finding in &findings {
         writeln!(std::io::stdout(), "{}", printable(&finding.to_string()))
             .map_err(Failure::failed)?;

@@ -86,6 +86,11 @@ fn launch(args: &Args) -> Result<u8, Failure> {
     let database = options.db.as_ref().and_then(|db| script::locate(db.to_str()?));
     // Scripts that are piped in have nothing in common but the name that we gave them.
     let piped = args.name.is_none() && args.script.script.as_os_str() == "-";
+    if piped && launch.key.is_some() {
+        return Err(Failure::refused(
+            "a script on standard input needs a --name to go with its --key",
+        ));
+    }
     launch.database = database
         .as_ref()
         .map(|path| path.display().to_string())

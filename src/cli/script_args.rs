@@ -57,6 +57,13 @@ impl ScriptArgs {
         Ok(Script::load(&self.script, self.engine, self.single_transaction)?)
     }
 
+    /// For a script that is not run for real, and so has no key for `job_param('key')`.
+    pub fn trial_options(&self) -> Result<Options, Failure> {
+        let mut options = self.options()?;
+        options.params.entry("key".into()).or_insert("drill".into());
+        Ok(options)
+    }
+
     /// The job's name is the script's stem, until the caller says otherwise.
     pub fn options(&self) -> Result<Options, Failure> {
         let mut params = BTreeMap::new();

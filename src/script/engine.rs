@@ -78,6 +78,11 @@ pub(super) trait Engine {
     /// The job's unfinished checkpoints, and that of `key` even if it is finished.
     fn saved(&mut self, key: Option<&str>) -> Result<Vec<Checkpoint>, Error>;
 
+    /// Refuses what can only be judged once it is known that `done` steps are finished.
+    fn vet(&mut self, _script: &Script, _done: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn forget(&mut self, checkpoint: &Checkpoint) -> Result<(), Error>;
 
     /// Makes `checkpoint` the one that further steps add to.

@@ -12,10 +12,7 @@ fn each_checkpoint_goes_with_the_file_that_its_step_writes() {
         );
         let args = ["--param", "other=other.db"];
         job.go(&args).exits(75);
-        assert_eq!(
-            rows(&job.open("other.db"), "SELECT step FROM _jobend_checkpoint"),
-            "0 1 2 3 5 6"
-        );
+        assert_eq!(rows(&job.open("other.db"), "SELECT step FROM _jobend_checkpoint"), "0 1 2 3 5");
         job.open_gate();
         job.go(&args).exits(0);
         assert_eq!(job.query("SELECT * FROM t"), "1 2");
@@ -64,6 +61,30 @@ fn a_step_on_two_files_runs_only_if_they_commit_together() {
         job.go(&[]).exits(2).says("job.sql:3: this step writes to main and other");
         assert_eq!(job.files(), ["job.sql"]);
     }
+}
+
+#[test]
+fn a_script_can_remove_or_publish_a_file_that_it_built() {
+    for (command, left) in [
+        ("rm stage.db", &["job.db", "job.sql"][..]),
+        ("mv stage.db out.db", &["job.db", "job.sql", "out.db"]),
+    ] {
+        let job = Fixture::gated(
+            "CREATE TABLE t (a)",
+            &format!(
+                "ATTACH 'stage.db' AS s; CREATE TABLE s.raw AS SELECT 1; INSERT INTO t SELECT * FROM raw; DETACH s;\n.shell {command}\n{{GATE}}"
+            ),
+        );
+        job.stop_and_resume().exits(0);
+        assert_eq!((job.query("SELECT * FROM t").as_str(), job.tables().as_str()), ("1", "gate t"));
+        assert_eq!(job.files(), left);
+        assert!(!rows(&job.open("out.db"), "SELECT name FROM sqlite_master").contains("jobend"));
+    }
+}
+
+#[test]
+fn statistics_can_be_gathered_across_files_in_wal_mode() {
+    Fixture::new("PRAGMA journal_mode = WAL; ATTACH 'other.db' AS o; CREATE TABLE o.u (a); CREATE TABLE t (a); ANALYZE;").go(&[]).exits(0);
 }
 
 #[test]

@@ -21,6 +21,17 @@ fn a_sound_script_has_no_findings_and_is_not_run() {
 }
 
 #[test]
+fn a_dump_passes_and_loads_beside_a_checkpoint() {
+    let dump = "CREATE TABLE first (a); BEGIN; PRAGMA writable_schema=ON;
+        INSERT INTO sqlite_schema(type,name,tbl_name,rootpage,sql)VALUES('view','v','v',0,'CREATE VIEW v AS SELECT 1');
+        CREATE TABLE _jobend_checkpoint (job TEXT, origin TEXT, key TEXT, step INTEGER, record TEXT NOT NULL, PRIMARY KEY (job, origin, key, step)) WITHOUT ROWID;
+        ANALYZE sqlite_schema; INSERT INTO sqlite_stat1 VALUES('first',NULL,'1');
+        PRAGMA writable_schema=OFF; COMMIT; SELECT job_param('key');";
+    assert_eq!(check(dump, 0), "");
+    Fixture::new(dump).go(&["--key", "k"]).exits(0);
+}
+
+#[test]
 fn every_error_is_named_in_one_go() {
     assert_eq!(
         check(

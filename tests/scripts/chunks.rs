@@ -89,8 +89,39 @@ fn rowids_that_a_vacuum_has_renumbered_are_refused() {
     );
     job.go(&[]).exits(75);
     job.sql("VACUUM");
-    job.go(&[]).says("the rowids of source have changed");
+    job.go(&[]).exits(2).says("the rowids of source have changed");
     assert_eq!(job.query("SELECT count(*) FROM t"), "10");
+}
+
+#[test]
+fn a_finished_chunk_step_needs_its_index_no_longer() {
+    let job = Fixture::gated(
+        &format!("{SOURCE} CREATE INDEX by_k ON source (k)"),
+        &format!(
+            "{}\n-- jobend: step drop\nDROP INDEX by_k;\n-- jobend: step last\n{{GATE}}",
+            copy("k", "", "")
+        ),
+    );
+    job.stop_and_resume().exits(0);
+    assert_eq!(job.query(SAME), "1");
+}
+
+#[test]
+fn a_temp_table_filled_in_chunks_is_there_on_a_resume() {
+    let job = Fixture::gated(
+        SOURCE,
+        &format!(
+            "CREATE TEMP TABLE seen (k);\n{}\nINSERT INTO seen SELECT k FROM source WHERE rowid {IN_CHUNK};\n\
+             -- jobend: step last\nINSERT INTO other SELECT count(*) FROM seen;",
+            copy(
+                "rowid",
+                "every 30",
+                "AND CASE WHEN EXISTS (SELECT * FROM gate) THEN end_job('quiesce', 3600) ELSE 1 END"
+            )
+        ),
+    );
+    job.stop_and_resume().exits(0);
+    assert_eq!(job.query("SELECT * FROM other"), "100");
 }
 
 fn with_statement(key: &str, statement: &str) -> Fixture {
@@ -108,15 +139,15 @@ fn with_statement(key: &str, statement: &str) -> Fixture {
 fn statements_that_would_differ_in_chunks_are_refused_before_anything_runs() {
     let select = "INSERT INTO t SELECT";
     for (statement, cause) in [
-        ("k FROM source", "needs `rowid BETWEEN"),
-        ("k FROM source WHERE rowid >= job_chunk_first()", "needs `rowid BETWEEN"),
+        ("k FROM source", "needs `source.rowid BETWEEN"),
+        ("k FROM source WHERE rowid >= job_chunk_first()", "needs `source.rowid BETWEEN"),
         (
             "k FROM source WHERE rowid > job_chunk_first() AND rowid <= job_chunk_last()",
-            "needs `rowid BETWEEN",
+            "needs `source.rowid BETWEEN",
         ),
-        ("k FROM source WHERE g IN_CHUNK", "needs `rowid BETWEEN"),
-        ("k FROM source WHERE rowid IN_CHUNK + 1", "needs `rowid BETWEEN"),
-        ("k FROM source WHERE NOT rowid IN_CHUNK", "needs `rowid BETWEEN"),
+        ("k FROM source WHERE g IN_CHUNK", "needs `source.rowid BETWEEN"),
+        ("k FROM source WHERE rowid IN_CHUNK + 1", "needs `source.rowid BETWEEN"),
+        ("k FROM source WHERE NOT rowid IN_CHUNK", "needs `source.rowid BETWEEN"),
         ("k FROM source WHERE rowid IN_CHUNK OR g = 1", "outside any OR"),
         ("k FROM source WHERE g = 1 OR (g = 2 AND rowid IN_CHUNK)", "outside any OR"),
         ("k FROM source WHERE CASE WHEN g AND rowid IN_CHUNK THEN 0 ELSE 1 END", "outside any OR"),
@@ -134,6 +165,26 @@ fn statements_that_would_differ_in_chunks_are_refused_before_anything_runs() {
             "other.k FROM other LEFT JOIN (SELECT k FROM source WHERE rowid IN_CHUNK) USING (k)",
             "outer join",
         ),
+        ("k FROM other WHERE rowid IN_CHUNK", "needs `source.rowid BETWEEN"),
+        (
+            "other.k FROM other LEFT JOIN source USING (k) WHERE other.rowid IN_CHUNK",
+            "needs `source.rowid BETWEEN",
+        ),
+        (
+            "sum(g) FROM source JOIN other USING (k) WHERE source.rowid IN_CHUNK GROUP BY other.rowid",
+            "GROUP BY without the key",
+        ),
+        (
+            "k FROM other WHERE k IN (SELECT g FROM source WHERE rowid IN_CHUNK)",
+            "in several chunks",
+        ),
+        (
+            "k FROM other WHERE EXISTS (SELECT 1 FROM source WHERE rowid IN_CHUNK)",
+            "in several chunks",
+        ),
+        ("k FROM source WHERE rowid IN_CHUNK AND k IS DISTINCT FROM 10 OR g = 1", "outside any OR"),
+        ("k FROM source WHERE rowid IN_CHUNK AND k > (SELECT max(k) FROM t)", "a subquery reads t"),
+        ("k FROM source WHERE rowid IN_CHUNK RETURNING k", "in pieces"),
         ("k FROM source WHERE rowid IN_CHUNK LIMIT 5", "LIMIT would reach"),
         ("DISTINCT g FROM source WHERE rowid IN_CHUNK", "DISTINCT would reach"),
         ("1 + Sum(k) FROM source WHERE rowid IN_CHUNK", "aggregate sum()"),
@@ -156,11 +207,26 @@ fn statements_that_would_differ_in_chunks_are_refused_before_anything_runs() {
         (
             "rowid",
             "WITH part AS (SELECT k FROM source WHERE rowid IN_CHUNK) INSERT INTO t SELECT 1",
-            "does not use",
+            "needs `source.rowid BETWEEN",
         ),
         ("rowid", "INSERT INTO source SELECT * FROM source WHERE rowid IN_CHUNK", "writes the key"),
         ("rowid", "UPDATE source SET rowid = rowid + 1000 WHERE rowid IN_CHUNK", "writes the key"),
         ("g", "UPDATE source SET g = g + 1 WHERE g IN_CHUNK", "writes the key"),
+        (
+            "rowid",
+            "UPDATE source SET k = k / (SELECT sum(k) FROM source) WHERE rowid IN_CHUNK",
+            "a subquery reads source",
+        ),
+        (
+            "rowid",
+            "CREATE TABLE IF NOT EXISTS n AS SELECT * FROM source WHERE rowid IN_CHUNK",
+            "only INSERT, UPDATE and DELETE",
+        ),
+        (
+            "rowid",
+            "WITH part AS (SELECT k FROM source WHERE rowid IN_CHUNK) INSERT INTO t SELECT a.k FROM part a, part b",
+            "used once",
+        ),
         ("k", "DELETE FROM source WHERE k IN_CHUNK", "has no index"),
     ] {
         with_statement(key, statement).go(&[]).exits(2).says(cause);
@@ -191,7 +257,22 @@ fn statements_that_keep_to_their_chunk_give_what_they_give_in_one_go() {
             "WITH top AS (SELECT max(k) AS m FROM source), part (k) AS (SELECT k FROM source WHERE rowid IN_CHUNK) INSERT INTO t SELECT m - part.k FROM part, top",
         ),
         ("rowid", "DELETE FROM other WHERE k IN (SELECT k FROM source WHERE rowid IN_CHUNK)"),
-        ("rowid", "UPDATE source SET k = -k WHERE rowid IN_CHUNK"),
+        (
+            "rowid",
+            "BEGIN; UPDATE source SET k = -k WHERE k IS DISTINCT FROM 1 AND rowid IN_CHUNK; COMMIT",
+        ),
+        (
+            "rowid",
+            "UPDATE other SET k = k + 1 WHERE rowid IN (SELECT rowid FROM source WHERE rowid IN_CHUNK)",
+        ),
+        (
+            "rowid",
+            "INSERT INTO other SELECT k FROM source WHERE rowid IN_CHUNK AND k NOT IN (SELECT k FROM other)",
+        ),
+        (
+            "g",
+            "INSERT INTO t SELECT n FROM (SELECT g AS one, sum(k) AS n FROM source WHERE g IN_CHUNK GROUP BY 1)",
+        ),
         ("g", "INSERT INTO t SELECT sum(k) FROM source WHERE g IN_CHUNK GROUP BY source.g"),
         (
             "g",

@@ -28,7 +28,6 @@ fn files_as_people_save_them_give_the_clean_result() {
         CLEAN.replace('\n', "\r"),
         CLEAN.trim_end().to_owned(),
         CLEAN.replace('\n', "\n\n  \n"),
-        CLEAN.replace("Émile", "Émile,"),
         CLEAN.replace('\n', ",\n"),
         CLEAN.replace("id,name", "\"id\",\"name\""),
     ] {
@@ -46,6 +45,14 @@ fn files_that_would_be_misread_get_their_line_and_cause() {
         (format!("{CLEAN}3\n").into_bytes(), ["in.csv:4: this row has 1 fields"; 2]),
         (format!("{CLEAN}3,a,b\n").into(), ["in.csv:4: this row has 3 fields"; 2]),
         (
+            format!("{CLEAN}3,a,\n").into(),
+            ["in.csv:4: this row has 3 fields and those above it have 2"; 2],
+        ),
+        (
+            "id,name\n1,a,\n2,\n".into(),
+            ["in.csv:3: this row has 2 fields and those above it have 3"; 2],
+        ),
+        (
             format!("{CLEAN}3,\"two\nlines\"\n4,\"open\n5,e\n").into(),
             ["in.csv:6: a quote that opens here is never closed"; 2],
         ),
@@ -61,10 +68,10 @@ fn files_that_would_be_misread_get_their_line_and_cause() {
             ["in.csv:1: column 2 of the header has no name", "in.csv:2: this row is a header"],
         ),
         (
-            "id;name\n1;Ada\n".into(),
+            "id;name\n1;2,5\n".into(),
             [
                 "in.csv:1: the header is one column with `;`",
-                "in.csv:2: this row has 1 fields and the table has 2 columns: if the separator is `;`",
+                "in.csv:1: this header is split by `;`",
             ],
         ),
         (b"id,name\n1,Ada\n2,\xc9mile\n".into(), ["in.csv:3: this is not UTF-8"; 2]),

@@ -145,6 +145,33 @@ fn a_finished_key_does_nothing_and_no_key_runs_afresh() {
 }
 
 #[test]
+fn a_finished_key_never_stands_for_other_work() {
+    let job = Fixture::gated("CREATE TABLE t (a)", "INSERT INTO t VALUES (:region);");
+    job.go(&["--key", "monday", "--param", "region=EU"]).exits(0);
+    job.go(&["--key", "monday", "--param", "region=US"])
+        .exits(2)
+        .says("another value of parameter 'region'");
+    job.run(&["run", "-", "--db", "job.db", "--key", "monday"]).exits(2).says("needs a --name");
+}
+
+#[test]
+fn a_run_that_could_not_be_closed_is_not_reported_as_complete() {
+    let job = Fixture::gated(
+        "CREATE TABLE t (a)",
+        ".timeout 0\nINSERT INTO t VALUES (1);\n.print ready\nSELECT wait_for_file('go');",
+    );
+    let mut running = job.launch(&[]);
+    running.wait_for("ready");
+    let reader = job.open("job.db");
+    reader.execute_batch("BEGIN; SELECT * FROM t WHERE 0").unwrap();
+    job.write("go", "");
+    running.wait().exits(1).says("every step has committed");
+    drop(reader);
+    job.go(&[]).exits(0);
+    assert_eq!((job.query("SELECT * FROM t").as_str(), job.tables().as_str()), ("1", "gate t"));
+}
+
+#[test]
 fn a_restart_lists_what_stays_and_undoes_nothing() {
     let job = stopped(APPEND, &["--key", "monday"]);
     job.go(&["--key", "tuesday", "--restart"])

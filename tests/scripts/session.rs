@@ -82,16 +82,30 @@ fn a_temp_table_made_from_chance_keeps_its_values() {
 }
 
 #[test]
+fn temp_tables_that_no_statement_could_make_again_are_saved() {
+    for make in [
+        "CREATE TEMP TABLE kept (a, b DEFAULT (random())); INSERT INTO kept (a) VALUES (1);",
+        "CREATE TEMP TABLE kept (a, b AS (a + 1)); CREATE TEMP TRIGGER fill AFTER INSERT ON source BEGIN INSERT INTO kept VALUES (new.a); END; INSERT INTO source VALUES (8), (9);",
+        "CREATE TEMP TABLE kept AS SELECT a, a AS b FROM source; DELETE FROM kept WHERE a < 3 AND date() NOT NULL;",
+        "CREATE TEMP TABLE kept AS SELECT id AS a, x0 AS b FROM places;",
+    ] {
+        let copy = "INSERT INTO t SELECT group_concat(rowid || a || b) FROM kept;";
+        let setup = format!(
+            "{SOURCE} CREATE VIRTUAL TABLE places USING rtree (id, x0, x1); INSERT INTO places VALUES (1, 2, 3);"
+        );
+        let job = Fixture::gated(&setup, &format!("{make} {copy} {{GATE}} {copy}"));
+        job.stop_and_resume().exits(0);
+        assert_eq!(job.query("SELECT count(a), count(DISTINCT a) FROM t"), "2|1", "{make}");
+    }
+}
+
+#[test]
 fn a_needed_temp_table_whose_input_changed_is_refused() {
     let make = "CREATE TEMP TABLE todo AS SELECT * FROM source;";
     for (change, used) in [
         ("DELETE FROM source WHERE a = 1;", "todo"),
         ("DROP TABLE source;", "todo"),
         ("CREATE TEMP VIEW v AS SELECT * FROM todo; UPDATE source SET a = 0;", "v"),
-        (
-            "CREATE TEMP TRIGGER fill AFTER INSERT ON source BEGIN INSERT INTO todo VALUES (9); END; INSERT INTO source VALUES (8);",
-            "TODO",
-        ),
     ] {
         let job = Fixture::gated(
             SOURCE,

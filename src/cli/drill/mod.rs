@@ -57,8 +57,10 @@ pub(super) fn execute(args: &Args) -> Result<u8, Failure> {
         job,
         folder: TempDir::with_prefix("jobend-drill-").map_err(cannot)?,
     };
-    if let Some(db) = args.script.db.as_ref().filter(|db| db.exists()) {
-        script::copy_database(db, &drill.path("original"))?;
+    if let Some(db) =
+        args.script.db.as_ref().and_then(|db| script::locate(db.to_str()?)).filter(|db| db.exists())
+    {
+        script::copy_database(&db, &drill.path("original"))?;
     }
 
     // What two clean runs disagree on, such as a timestamp, can only be compared by its size.
@@ -66,7 +68,7 @@ pub(super) fn execute(args: &Args) -> Result<u8, Failure> {
     clean.loosen(&drill.clean_run()?.0).iter().for_each(|name| {
         say(format_args!("{name} differs between clean runs, so only its rows are counted"))
     });
-    for table in script::written_on_end(&script, &args.script.options()?)?
+    for table in script::written_on_end(&script, &args.script.trial_options()?)?
         .iter()
         .filter(|table| !table.starts_with("sqlite_"))
     {
@@ -94,7 +96,7 @@ pub(super) fn execute(args: &Args) -> Result<u8, Failure> {
         }
     }
     say(format_args!(
-        "safe to stop: {interrupted} of {} runs were interrupted, and each resumed to a clean run's result",
+        "safe to stop under a --key: {interrupted} of {} runs were interrupted, and each resumed to a clean run's result",
         moments.len()
     ));
     Ok(COMPLETED)
@@ -111,7 +113,7 @@ fn load(args: &ScriptArgs) -> Result<Script, Failure> {
     }
     let script = args.load()?;
     script.refuse_outside_code()?;
-    script.missing_params(&args.options()?.params).next().map_or(Ok(()), Err)?;
+    script.missing_params(&args.trial_options()?.params).next().map_or(Ok(()), Err)?;
     Ok(script)
 }
 

@@ -67,6 +67,11 @@ impl Header {
         }
     }
 
+    fn changed_param<'a>(&'a self, other: &'a Self) -> Option<&'a String> {
+        let mut names = self.params.keys().chain(other.params.keys());
+        names.find(|name| self.params.get(*name) != other.params.get(*name))
+    }
+
     /// Such as `run 7 (key 2027-01-02)`.
     pub fn describe(&self) -> String {
         let run = self.run.map_or("the run".into(), |number| format!("run {number}"));
@@ -182,7 +187,13 @@ pub(crate) fn decide(
     if let Some(done) =
         finished.into_iter().find(|done| new.key.is_some() && done.header.key == new.key)
     {
-        return Ok(Start::Nothing(done.header));
+        return match done.header.changed_param(new) {
+            Some(name) => Err(Error::refused(format!(
+                "{} has finished with another value of parameter '{name}': give this work a key or a name of its own",
+                done.header.describe()
+            ))),
+            None => Ok(Start::Nothing(done.header)),
+        };
     }
     let old = match unfinished.pop_if(|_| policy != Unfinished::Restart) {
         Some(old) => old,
@@ -203,10 +214,7 @@ pub(crate) fn decide(
             duration::format(old.age())
         )));
     }
-    let (before, after) = (&old.header.params, &new.params);
-    if let Some(name) =
-        before.keys().chain(after.keys()).find(|name| before.get(*name) != after.get(*name))
-    {
+    if let Some(name) = old.header.changed_param(new) {
         return Err(cannot_resume(format!("parameter '{name}' has changed")));
     }
     if let Some((missing, _)) = (1..).zip(&old.records).find(|(step, record)| record.step != *step)

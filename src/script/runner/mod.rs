@@ -82,6 +82,7 @@ impl Pass<'_> {
                 return passed_over(&header);
             }
             Start::Afresh { abandoned } => {
+                self.engine.vet(self.script, 0)?;
                 for checkpoint in &abandoned {
                     self.engine.forget(checkpoint).map_err(|error| error.or_stop(self.job))?;
                     self.observer.notice(&Event::Abandoned(checkpoint));
@@ -100,12 +101,10 @@ impl Pass<'_> {
             return Err(error);
         }
         self.header.finished = true;
-        if let Err(error) = self.engine.finish(&self.header) {
-            let message = format!(
-                "every step is done, but the next run will have to close this one: {error}"
-            );
-            self.observer.notice(&Event::Warning(&Error::failed(message)));
-        }
+        // Exit 0 would let the next run, which has only to close this one, pass for new work.
+        self.engine.finish(&self.header).map_err(|error| {
+            Error::failed(format!("every step has committed, but the run is still open, and the same command closes it: {error}"))
+        })?;
         passed_over(&self.header)
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::Pass;
 use crate::script::checkpoint::{Checkpoint, Header, Record, cannot_resume};
+use crate::script::sqlite::Chunker;
 use crate::script::text::{Body, Command, Item, Reader, mentions};
 use crate::script::{Error, Event, Step};
 
@@ -25,8 +26,17 @@ impl Pass<'_> {
         for (step, record) in steps.iter().zip(&records[..self.done]) {
             self.replay(step, record, items)?;
         }
+        if let Some(partial) = partial {
+            self.engine.replayed(partial)?;
+        }
         let (script, done) = (self.script, self.done);
         self.engine.verify(records, &|name| is_needed(script, done, name).unwrap_or(true))?;
+        if let Some((Some(chunk), Some(mark))) =
+            partial.map(|partial| (&steps[done].chunk, &partial.chunk))
+        {
+            Chunker::verify(self.engine.sqlite()?, chunk, mark)?;
+        }
+        self.engine.vet(script, done)?;
         self.console.resume(records)?;
         self.observer.notice(&Event::Resuming(&checkpoint));
         Ok(partial.cloned())

@@ -227,6 +227,7 @@ impl Pass<'_> {
             }
             Command::Shell(line) => {
                 record.files.ran_program = true;
+                self.engine.sqlite()?.before_program(&self.header, line)?;
                 shell::run(line, self.options, self.job)?;
             }
             Command::Mode(_) | Command::Headers(_) | Command::Separator { .. } => {

@@ -84,7 +84,7 @@ impl Advisor {
     }
 
     fn watch_temp_tables(&mut self, step: &Step, item: &Item, effects: &Effects) {
-        for table in &effects.reads {
+        for table in effects.reads.keys() {
             if let Some((source, _)) =
                 self.outdated.get(table).filter(|(_, since)| *since < step.number)
             {
@@ -100,7 +100,7 @@ impl Advisor {
             if table.0 == "temp" && !table.1.starts_with("sqlite_") {
                 for source in effects
                     .reads
-                    .iter()
+                    .keys()
                     .filter(|source| source.0 != "temp" && !source.1.starts_with("sqlite_"))
                 {
                     self.sources.entry(source.clone()).or_default().insert(table.clone());

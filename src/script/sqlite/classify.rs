@@ -2,6 +2,7 @@
 
 use super::lexer::{Kind, Token, tokens};
 use crate::script::Error;
+use crate::script::checkpoint::table;
 use crate::script::text::{Body, Class, Command, Statement};
 
 /// Pragmas that cannot be set inside a transaction, or that ignore it there.
@@ -27,10 +28,16 @@ pub(super) const STORED_PRAGMAS: [&str; 5] = [
 ];
 
 pub(super) fn classify(
-    sql: String,
+    mut sql: String,
     may_have_params: bool,
     shares_line: bool,
 ) -> Result<Body, Error> {
+    // A dump holds the finished keys of the database that it was made from.
+    if let Some(rest) =
+        sql.strip_prefix("CREATE TABLE ").filter(|rest| rest.starts_with(table::NAME))
+    {
+        sql = format!("CREATE TABLE IF NOT EXISTS {rest}");
+    }
     let params = if may_have_params { required_params(&sql)? } else { Vec::new() };
     let verb = tokens(&sql).next();
     let is = |word| verb.is_some_and(|verb| verb.is(word));

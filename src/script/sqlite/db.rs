@@ -10,6 +10,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 
 use super::classify::STORED_PRAGMAS;
+use super::lexer::tokens;
 use super::raw::Prepared;
 use super::{math, series};
 use crate::end::{Job, lock};
@@ -22,7 +23,7 @@ use crate::script::console::{Cell, Sink};
 const SETTERS: [&str; 2] = ["job_config", "job_listen"];
 
 /// Functions that may answer differently when a statement is run again.
-const UNREPEATABLE: [&str; 14] = [
+pub(super) const UNREPEATABLE: [&str; 14] = [
     "changes",
     "current_date",
     "current_time",
@@ -62,7 +63,8 @@ pub(super) type Object = (String, String);
 #[derive(Clone, Default)]
 pub(super) struct Effects {
     pub writes: BTreeSet<Object>,
-    pub reads: BTreeSet<Object>,
+    /// With the number of times that a column of it is named.
+    pub reads: BTreeMap<Object, usize>,
     pub created: BTreeSet<Object>,
     pub inserts: BTreeSet<Object>,
     pub updates: BTreeSet<(Object, String)>,
@@ -95,7 +97,10 @@ impl Effects {
                 self.writes.insert(object(table_name));
             }
             AuthAction::Delete { table_name } => drop(self.writes.insert(object(table_name))),
-            AuthAction::Read { table_name, .. } => drop(self.reads.insert(object(table_name))),
+            AuthAction::Read { table_name, column_name } => {
+                *self.reads.entry(object(table_name)).or_default() +=
+                    usize::from(!column_name.is_empty());
+            }
             AuthAction::CreateTable { table_name } | AuthAction::CreateTempTable { table_name } => {
                 self.created.insert(object(table_name));
                 self.writes.insert(object(table_name));
@@ -167,7 +172,7 @@ impl Db {
                 AuthAction::Pragma { pragma_name, .. }
                     if !obeys_pragmas
                         && !REPORTS.contains(&pragma_name)
-                        && pragma_name != "function_list" =>
+                        && !["function_list", "writable_schema"].contains(&pragma_name) =>
                 {
                     Authorization::Ignore
                 }
@@ -178,9 +183,21 @@ impl Db {
     }
 
     pub fn prepare(&self, sql: &str) -> rusqlite::Result<(Prepared, Effects)> {
-        *lock(&self.effects) = Effects::default();
-        let prepared = Prepared::new(&self.connection, sql)?;
-        Ok((prepared, std::mem::take(&mut lock(&self.effects))))
+        let prepare = || {
+            *lock(&self.effects) = Effects::default();
+            Prepared::new(&self.connection, sql)
+                .map(|prepared| (prepared, std::mem::take(&mut *lock(&self.effects))))
+        };
+        let (mut prepared, mut effects) = prepare()?;
+        if effects.writes.len() > 1 {
+            // On its first use a virtual table prepares writes of its own, which it may never run.
+            (prepared, effects) = prepare()?;
+        }
+        if tokens(sql).next().is_some_and(|verb| verb.is("ANALYZE")) {
+            // Statistics can be gathered twice, so they need not commit with a checkpoint.
+            effects.writes.clear();
+        }
+        Ok((prepared, effects))
     }
 
     /// Runs a statement of the script, with the job's parameters.

@@ -11,7 +11,7 @@ use super::store::open_existing;
 use super::{Sqlite, raw};
 use crate::end::Job;
 use crate::functions::Params;
-use crate::script::checkpoint::table;
+use crate::script::checkpoint::{Header, table};
 use crate::script::{Error, Kind, Options, Script};
 
 /// Long enough to outwait a passing reader. `.timeout` and `PRAGMA busy_timeout` change it.
@@ -126,12 +126,26 @@ impl Sqlite {
         Ok(self.db.connection.busy_timeout(timeout)?)
     }
 
+    /// A program may move or remove a file that is detached, or that it names.
+    pub fn before_program(&mut self, header: &Header, command: &str) -> Result<(), Error> {
+        let counts = self.counters.get(&self.db.connection);
+        let is_named = |file: &Path| {
+            file.file_stem().is_some_and(|stem| command.contains(&*stem.to_string_lossy()))
+        };
+        self.store.hand_over(&self.db, header, |file| {
+            is_named(file) || !self.files.values().any(|open| open == file)
+        })?;
+        self.counters.set(&self.db.connection, counts);
+        Ok(())
+    }
+
     pub fn load(&mut self, file: &str, entry: Option<&str>) -> Result<(), Error> {
         Ok(raw::load_extension(&self.db.connection, file, entry)?)
     }
 
     pub fn attach(&mut self, file: &str, rest: &str) -> Result<(), Error> {
         let name = attach_name(&self.db.evaluate(file)?, &self.options)?;
+        self.created.extend(locate(&name).filter(|file| !file.exists()));
         self.db.connection.execute(&format!("ATTACH ? {rest}"), [name])?;
         self.files = self.db.files()?;
         Ok(())

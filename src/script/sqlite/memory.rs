@@ -10,14 +10,15 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::db::{Db, Object};
+use super::db::{Db, Object, UNREPEATABLE};
 use super::stored::{Stored, digest};
 use crate::script::Error;
 use crate::script::checkpoint::cannot_resume;
 use crate::script::checkpoint::table::quote;
 use crate::script::text::mentions;
 
-/// A table made from the time or `random()` cannot be made again, so up to this size it is saved.
+/// A table that is made from the time or `random()`, by a trigger or in chunks cannot be made again,
+/// so up to this size it is saved.
 const MOST_SAVED_ROWS: usize = 10_000;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -126,39 +127,61 @@ impl Memory {
     }
 }
 
+/// The rowid if there is one, and each column that is not generated, as SQL.
+fn stored_columns(db: &Db, table: &Object) -> rusqlite::Result<Vec<String>> {
+    let has_rowid =
+        db.connection.prepare(&format!("SELECT _rowid_ FROM {}", qualified(table))).is_ok();
+    let mut query = db.connection.prepare_cached("SELECT name FROM pragma_table_info(?1, ?2)")?;
+    let named =
+        query.query_map([&table.1, &table.0], |row| Ok(quote(&row.get::<_, String>(0)?)))?;
+    has_rowid.then(|| Ok("_rowid_".into())).into_iter().chain(named).collect()
+}
+
 fn digest_table(db: &Db, table: &Object) -> rusqlite::Result<u64> {
-    let select = |columns| format!("SELECT {columns} FROM {}", qualified(table));
-    let has_rowid = db.connection.prepare(&select("rowid")).is_ok();
-    digest(&db.connection, &select(if has_rowid { "rowid, *" } else { "*" }), [])
+    let sql = format!("SELECT {} FROM {}", stored_columns(db, table)?.join(", "), qualified(table));
+    digest(&db.connection, &sql, [])
 }
 
 impl SavedTable {
     /// `None` for a table that is too big or is not an ordinary one. Its digest then decides.
     pub fn save(db: &Db, object: &Object) -> Option<Self> {
-        let sql = format!("SELECT * FROM {} LIMIT {}", qualified(object), MOST_SAVED_ROWS + 1);
-        let mut query =
-            db.connection.prepare(&sql).ok().filter(|_| !object.1.starts_with("sqlite_"))?;
-        let columns = query.column_count();
-        let rows =
-            query.query_map([], |row| (0..columns).map(|index| row.get(index)).collect()).ok()?;
+        let columns =
+            stored_columns(db, object).ok().filter(|_| !object.1.starts_with("sqlite_"))?;
+        let sql = format!(
+            "SELECT {} FROM {} LIMIT {}",
+            columns.join(", "),
+            qualified(object),
+            MOST_SAVED_ROWS + 1
+        );
+        let mut query = db.connection.prepare(&sql).ok()?;
+        let rows = query
+            .query_map([], |row| (0..columns.len()).map(|index| row.get(index)).collect())
+            .ok()?;
         let rows: Vec<_> = rows.collect::<Result<_, _>>().ok()?;
         (rows.len() <= MOST_SAVED_ROWS).then(|| Self { object: object.clone(), rows })
     }
 
     pub fn restore(&self, db: &Db) -> rusqlite::Result<()> {
-        let table = qualified(&self.object);
-        let marks = vec!["?"; self.rows.first().map_or(0, Vec::len)].join(",");
-        let run = |sql: String, rows: &[Vec<Stored>]| {
-            let (mut prepared, effects) = db.prepare(&sql)?;
-            // A trigger must not do its work a second time.
-            let rows = rows.iter().filter(|_| effects.writes.len() == 1);
-            rows.into_iter().try_for_each(|row| prepared.execute(row.iter().map(Stored::as_ref)))
-        };
-        run(format!("DELETE FROM {table}"), &[Vec::new()])?;
-        if self.rows.is_empty() {
-            Ok(())
-        } else {
-            run(format!("INSERT INTO {table} VALUES ({marks})"), &self.rows)
+        let (table, columns) = (qualified(&self.object), stored_columns(db, &self.object)?);
+        let (mut delete, deleting) = db.prepare(&format!("DELETE FROM {table}"))?;
+        let marks = vec!["?"; columns.len()].join(", ");
+        let (mut insert, inserting) =
+            db.prepare(&format!("INSERT INTO {table} ({}) VALUES ({marks})", columns.join(", ")))?;
+        // A trigger must not do its work a second time.
+        if deleting.writes.len() > 1 || inserting.writes.len() > 1 {
+            return Ok(());
         }
+        delete.execute([])?;
+        self.rows.iter().try_for_each(|row| insert.execute(row.iter().map(Stored::as_ref)))
     }
+}
+
+/// Whether a column's default is the time or `random()`.
+pub(super) fn has_unrepeatable_default(db: &Db, (schema, name): &Object) -> bool {
+    let sql = "SELECT group_concat(dflt_value, ' ') FROM pragma_table_info(?1, ?2)";
+    let defaults = db
+        .connection
+        .prepare_cached(sql)
+        .and_then(|mut query| query.query_row([name, schema], |row| row.get::<_, String>(0)));
+    defaults.is_ok_and(|defaults| UNREPEATABLE.iter().any(|function| mentions(&defaults, function)))
 }

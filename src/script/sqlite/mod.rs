@@ -53,6 +53,8 @@ pub(super) struct Sqlite {
     options: Options,
     /// The schemas that are files.
     files: BTreeMap<String, PathBuf>,
+    /// The files that an ATTACH has made.
+    created: Vec<PathBuf>,
     store: Store,
     memory: Memory,
     counters: Counters,
@@ -63,6 +65,7 @@ pub(super) struct Sqlite {
     first_home: Option<PathBuf>,
     last_step: usize,
     keeps_records: bool,
+    is_vetted: bool,
     /// About the last statement, for the runner to take.
     pub warning: Option<Error>,
     _lock: Option<RunLock>,
@@ -71,8 +74,13 @@ pub(super) struct Sqlite {
 impl Sqlite {
     pub fn open(script: &Script, options: &Options, job: &Job) -> Result<Self, Error> {
         let attached = files::attached(script, options)?;
-        rehearsal::refuse_faults(script, options)?;
         let main = files::main(options)?;
+        // With no file there is no checkpoint either, and a refusal now leaves no empty one behind.
+        let is_vetted = !rehearsal::needs_tables(script)
+            || !main.iter().chain(&attached).any(|file| file.exists());
+        if is_vetted {
+            rehearsal::refuse_faults(script, options, 0)?;
+        }
         let candidates: Vec<PathBuf> =
             main.iter().chain(&attached).filter(|_| script.writes()).cloned().collect();
         let lock = candidates
@@ -88,11 +96,13 @@ impl Sqlite {
             memory: Memory::default(),
             counters: Counters::install(&db.connection)?,
             step: InHand::default(),
+            created: Vec::new(),
             waiting: Vec::new(),
             first_home: main.clone().filter(|_| script.writes() && attached.is_empty()),
             last_step: script.steps.len(),
             keeps_records: !candidates.is_empty(),
             store: Store::new(&options.name, main, candidates),
+            is_vetted,
             warning: None,
             db,
             _lock: lock,
@@ -110,6 +120,10 @@ impl Engine for Sqlite {
         let saved = self.store.load(&self.db, key);
         self.counters.set(&self.db.connection, counts);
         saved
+    }
+
+    fn vet(&mut self, script: &Script, done: usize) -> Result<(), Error> {
+        if self.is_vetted { Ok(()) } else { rehearsal::refuse_faults(script, &self.options, done) }
     }
 
     fn forget(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {

@@ -14,19 +14,21 @@ use super::transaction::split_commit;
 use super::{files, import};
 use crate::script::checkpoint::table::{self, quote};
 use crate::script::console::Style;
-use crate::script::text::{Body, Class, Command, Item, Statement};
+use crate::script::text::{Body, Command, Item, Statement};
 use crate::script::{Error, Kind, Options, Script, Step};
 
 /// A run checks the syntax of this many statements first, so that a dump is not parsed twice.
 const SYNTAX_CHECKED: usize = 2000;
 
-/// Refuses bad syntax, and chunks and attached files that would not be safe.
-pub(super) fn refuse_faults(script: &Script, options: &Options) -> Result<(), Error> {
-    let needs_tables =
-        !script.attached.is_empty() || script.steps.iter().any(|step| step.chunk.is_some());
-    if needs_tables {
+pub(super) fn needs_tables(script: &Script) -> bool {
+    !script.attached.is_empty() || script.steps.iter().any(|step| step.chunk.is_some())
+}
+
+/// Refuses bad syntax, and chunks and attached files that would not be safe, after `done` steps.
+pub(super) fn refuse_faults(script: &Script, options: &Options, done: usize) -> Result<(), Error> {
+    if needs_tables(script) {
         let mut first = FirstRefusal(None);
-        Rehearsal::new(options)?.run(script, &mut first)?;
+        Rehearsal { done, ..Rehearsal::new(options)? }.run(script, &mut first)?;
         return first.0.map_or(Ok(()), Err);
     }
     let db = files::scratch(options)?;
@@ -87,6 +89,9 @@ pub(super) struct Rehearsal<'a> {
     files: BTreeMap<String, Journal>,
     style: Style,
     bails: bool,
+    /// The files are as this many steps have left them, and of those only the session is made again.
+    done: usize,
+    is_catching_up: bool,
     /// What the step in hand writes.
     written: BTreeSet<String>,
 }
@@ -100,6 +105,8 @@ impl<'a> Rehearsal<'a> {
             files: BTreeMap::new(),
             style: Style::default(),
             bails: true,
+            done: 0,
+            is_catching_up: false,
             written: BTreeSet::new(),
         };
         if let Some(path) = files::main(options)? {
@@ -134,6 +141,9 @@ impl<'a> Rehearsal<'a> {
     pub fn run(&mut self, script: &Script, audience: &mut dyn Audience) -> Result<(), Error> {
         let mut items = script.items()?;
         for step in &script.steps {
+            self.is_catching_up = step.number <= self.done;
+            let audience =
+                if self.is_catching_up { &mut FirstRefusal(None) } else { &mut *audience };
             self.step(step, &mut step.take_items(&mut items), audience)?;
         }
         script.on_end.iter().try_for_each(|(step, items)| {
@@ -225,9 +235,9 @@ impl<'a> Rehearsal<'a> {
         let sql = &statement.sql;
         let (mut prepared, effects) = self.db.prepare(sql).map_err(graded)?;
         let head: Vec<_> = tokens(sql).take_while(|token| !token.is("(")).take(10).collect();
-        if !head[0].is_any(&["CREATE", "DROP", "ALTER"])
-            && statement.class != Class::Alone("DETACH".into())
-        {
+        let is_in_files = self.is_catching_up
+            && effects.writes.iter().any(|(schema, _)| self.files.contains_key(schema));
+        if is_in_files || !head[0].is_any(&["CREATE", "DROP", "ALTER", "ANALYZE", "DETACH"]) {
             return Ok(effects);
         }
         if let Some(keyword) = head

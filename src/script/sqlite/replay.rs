@@ -124,6 +124,14 @@ impl Sqlite {
             let expected = SessionNote::of(record)?.objects.unwrap_or_default();
             self.memory.verify(&self.db, &self.files, expected, is_needed)?;
         }
+        // The script had done with these and removed them, and only the replay has made them again.
+        for file in
+            self.created.iter().filter(|file| !self.files.values().any(|open| open == *file))
+        {
+            if file.metadata().is_ok_and(|metadata| metadata.len() == 0) {
+                let _ = std::fs::remove_file(file);
+            }
+        }
         let last = records.last().map(SessionNote::of).transpose()?.unwrap_or_default();
         self.counters.set(&self.db.connection, last.counts);
         Ok(())

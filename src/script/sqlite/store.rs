@@ -33,7 +33,7 @@ impl Store {
 
     /// The first file that holds rows of this run.
     pub fn home(&self, header: &Header) -> Option<&PathBuf> {
-        self.members.get(&header.id)?.first()
+        self.members.get(&header.id)?.iter().find(|file| file.exists())
     }
 
     /// Oldest first.
@@ -46,6 +46,8 @@ impl Store {
                     Some(run) => {
                         run.records.extend(part.records);
                         run.records.sort_by_key(|record| record.step);
+                        // A crash in a hand-over leaves records in both files.
+                        run.records.dedup_by_key(|record| record.step);
                         if part.header.finished {
                             run.header = part.header;
                         }
@@ -87,12 +89,39 @@ impl Store {
         if !members.contains(&file) {
             members.push(file);
         }
+        // The job's own database is the least likely to go, so it is the home if it is a member.
+        members.sort_by_key(|member| Some(member) != self.main.as_ref());
+    }
+
+    /// Moves the run's records out of the files that are `at_risk`, into the job's own database.
+    pub fn hand_over(
+        &mut self,
+        db: &Db,
+        header: &Header,
+        at_risk: impl Fn(&Path) -> bool,
+    ) -> Result<(), Error> {
+        let Some(main) =
+            self.main.clone().filter(|_| db.connection.is_readonly("main").is_ok_and(|is| !is))
+        else {
+            return Ok(());
+        };
+        let members = self.members.get(&header.id).cloned().unwrap_or_default();
+        for file in members.iter().filter(|file| **file != main && at_risk(file)) {
+            let saved = self.with_table(db, file, |table| table.load(header.key.as_deref()))?;
+            let ours = saved.into_iter().filter(|run| run.header.id == header.id);
+            self.save(db, &main, header, &ours.flat_map(|run| run.records).collect::<Vec<_>>())?;
+            self.joined(main.clone(), header);
+            self.write(db, file, |table| Ok(table.close(header)?))?;
+            self.members.entry(header.id).or_default().retain(|member| member != file);
+        }
+        Ok(())
     }
 
     /// Removes a run's steps. The home is marked first and cleared last, so that a crash on the way
     /// leaves a run that is plainly finished.
     pub fn close(&mut self, db: &Db, header: &Header) -> Result<(), Error> {
-        let members = self.members.remove(&header.id).unwrap_or_default();
+        let mut members = self.members.remove(&header.id).unwrap_or_default();
+        members.retain(|file| file.exists());
         let Some((home, others)) = members.split_first() else { return Ok(()) };
         if header.finished && !others.is_empty() {
             self.write(db, home, |table| Ok(table.save_header(header)?))?;

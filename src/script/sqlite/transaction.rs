@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::db::{Effects, Object};
-use super::memory::SavedTable;
+use super::memory::{SavedTable, has_unrepeatable_default};
 use super::replay::SessionNote;
 use super::{Sqlite, raw};
 use crate::script::checkpoint::table::commit_together;
@@ -46,7 +46,7 @@ impl InHand {
                 }
             }
         }
-        self.is_unrepeatable |= to_memory && effects.is_unrepeatable;
+        self.is_unrepeatable |= to_memory && (effects.is_unrepeatable || to_file);
         if (to_memory || effects.changes_session) && !to_file {
             let index = self.statements - 1;
             match self.replay.last_mut() {
@@ -74,7 +74,8 @@ impl Sqlite {
     pub(super) fn begin_step(&mut self, step: &Step) -> Result<(), Error> {
         let is_single = step.statements <= 1 && step.chunk.is_none();
         let in_transaction = step.writes || !is_single;
-        self.step = InHand { in_transaction, ..InHand::default() };
+        self.step =
+            InHand { in_transaction, is_unrepeatable: step.chunk.is_some(), ..InHand::default() };
         // A transaction that has read cannot wait for the write lock, so it takes that first,
         // unless that would lock attached files which it may only read.
         let locks =
@@ -168,11 +169,10 @@ impl Sqlite {
         self.memory.dirty.extend(self.step.in_memory.iter().cloned());
         let home = self.home_for(header, &record);
         let counts = self.counters.get(&self.db.connection);
-        let to_save = self
-            .step
-            .in_memory
-            .iter()
-            .filter(|_| self.step.is_unrepeatable && record.chunk.is_none());
+        let to_save =
+            self.step.in_memory.iter().filter(|table| {
+                self.step.is_unrepeatable || has_unrepeatable_default(&self.db, table)
+            });
         let objects = home
             .as_ref()
             .filter(|_| !self.memory.dirty.is_empty())

@@ -4,7 +4,7 @@ use rusqlite::types::FromSql;
 
 use crate::script::Error;
 use crate::script::checkpoint::table::quote;
-use crate::script::sqlite::db::{Db, Object};
+use crate::script::sqlite::db::{Db, Effects, Object};
 use crate::script::sqlite::import::find_table;
 use crate::script::sqlite::stored::Stored;
 use crate::script::text::Chunk;
@@ -13,6 +13,8 @@ const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
 
 pub(in crate::script::sqlite) struct Key {
     pub object: Object,
+    /// As the directive has it.
+    pub named: String,
     /// Both quoted, for SQL.
     pub table: String,
     pub column: String,
@@ -20,6 +22,7 @@ pub(in crate::script::sqlite) struct Key {
     pub names: Vec<String>,
     /// A rowid that no INTEGER PRIMARY KEY pins down.
     pub is_bare_rowid: bool,
+    is_generated: bool,
 }
 
 impl Key {
@@ -73,19 +76,37 @@ impl Key {
         if !is_rowid {
             names = vec![chunk.column.clone()];
         }
-        Ok(Self { object, table, column, names, is_bare_rowid: is_rowid && alias.is_empty() })
+        let is_generated =
+            strings("SELECT lower(name) FROM pragma_table_xinfo(?1, ?2) WHERE hidden")?
+                .contains(&chunk.column.to_ascii_lowercase());
+        Ok(Self {
+            object,
+            named,
+            is_generated,
+            table,
+            column,
+            names,
+            is_bare_rowid: is_rowid && alias.is_empty(),
+        })
+    }
+
+    pub(super) fn is_written_by(&self, effects: &Effects) -> bool {
+        let is_key = |column: &str| {
+            self.is_generated || self.names.iter().any(|name| name.eq_ignore_ascii_case(column))
+        };
+        effects.inserts.contains(&self.object)
+            || effects.updates.iter().any(|(table, column)| *table == self.object && is_key(column))
     }
 
     pub(super) fn refuse_nulls(&self, db: &Db) -> Result<(), Error> {
-        let Self { table, column, object, names, .. } = self;
+        let Self { table, column, named, .. } = self;
         if db
             .connection
             .prepare(&format!("SELECT 1 FROM {table} WHERE {column} IS NULL"))?
             .exists([])?
         {
             return Err(Error::refused(format!(
-                "the chunk key {}.{} has NULLs, which no chunk would hold",
-                object.1, names[0]
+                "the chunk key {named} has NULLs, which no chunk would hold"
             )));
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! equal keys therefore fall in one chunk, whatever the key's type and collation.
 
 mod key;
+mod outline;
 pub(super) mod rules;
 
 use std::time::{Duration, Instant};
@@ -20,7 +21,7 @@ use super::stored::{Stored, digest};
 use crate::script::Error;
 use crate::script::checkpoint::table::quote;
 use crate::script::checkpoint::{cannot_resume, damaged};
-use crate::script::text::{Body, Chunk, Item};
+use crate::script::text::{Chunk, Item};
 
 const TARGET: Duration = Duration::from_secs(1);
 
@@ -66,21 +67,22 @@ impl Chunker {
             [Stored::Integer(least), Stored::Integer(most)] => Extent::Keys(least, most),
             _ => key.scalar(db, "max(_rowid_)").map_or(Extent::Unknown, Extent::Rows),
         };
-        let mut chunker = Self { key, pace: Pace::new(chunk.every), last: None, passed: 0, extent };
-        if let Some(mark) = mark {
-            let Mark { last, passed, anchor } = serde_json::from_value(mark).map_err(damaged)?;
-            if anchor
-                .zip(chunker.anchor(db, &last)?)
-                .is_some_and(|(then, now)| then.0 != now.0 && then.1 != now.1)
-            {
-                let table = &chunk.table;
-                return Err(cannot_resume(format!(
-                    "the rowids of {table} have changed, as they may in a VACUUM"
-                )));
-            }
-            (chunker.last, chunker.passed) = (Some(last), passed);
+        let mark = mark.map(serde_json::from_value::<Mark>).transpose().map_err(damaged)?;
+        let (last, passed) = mark.map_or((None, 0), |mark| (Some(mark.last), mark.passed));
+        Ok(Self { key, pace: Pace::new(chunk.every), last, passed, extent })
+    }
+
+    /// Refuses a resume if `mark` no longer divides the rows that are done from the rest.
+    pub fn verify(sqlite: &Sqlite, chunk: &Chunk, mark: &serde_json::Value) -> Result<(), Error> {
+        let Mark { last, anchor: then, .. } = Mark::deserialize(mark).map_err(damaged)?;
+        let now = anchor(&sqlite.db, &Key::find(&sqlite.db, chunk)?, &last)?;
+        if then.zip(now).is_some_and(|(then, now)| then.0 != now.0 && then.1 != now.1) {
+            return Err(cannot_resume(format!(
+                "the rowids of {} have changed, as they may in a VACUUM",
+                chunk.table
+            )));
         }
-        Ok(chunker)
+        Ok(())
     }
 
     /// Makes the whole table the chunk in hand.
@@ -111,7 +113,8 @@ impl Chunker {
         let db = &sqlite.db;
         db.session.set_chunk(None);
         let (Some(last), Some(_)) = (&self.last, self.following(db, 0)?) else { return Ok(None) };
-        let mark = Mark { last: last.clone(), passed: self.passed, anchor: self.anchor(db, last)? };
+        let mark =
+            Mark { last: last.clone(), passed: self.passed, anchor: anchor(db, &self.key, last)? };
         serde_json::to_value(mark).map(Some).map_err(Error::failed)
     }
 
@@ -139,31 +142,21 @@ impl Chunker {
             .query_row((self.last.as_ref().map(Value::from), skip as i64), |row| row.get(0))
             .optional()
     }
-
-    fn anchor(&self, db: &Db, last: &Stored) -> rusqlite::Result<Option<(i64, u64)>> {
-        let Key { table, column, object, is_bare_rowid: true, .. } = &self.key else {
-            return Ok(None);
-        };
-        let version = db.connection.query_row(
-            &format!("PRAGMA {}.schema_version", quote(&object.0)),
-            [],
-            |row| row.get(0),
-        )?;
-        let sql = format!(
-            "SELECT {column}, * FROM {table} WHERE {column} <= ?1 ORDER BY {column} DESC LIMIT 1"
-        );
-        Ok(Some((version, digest(&db.connection, &sql, [Value::from(last)])?)))
-    }
 }
 
-pub(super) fn statement_of(item: &Item) -> Result<Option<&str>, Error> {
-    match &item.body {
-        Body::Statement(statement) => Ok(Some(&statement.sql)),
-        Body::Directive(_) => Ok(None),
-        Body::Command(_, text) => Err(Error::refused(format!(
-            "`{text}` cannot run in chunks: start a new step before it"
-        ))),
-    }
+fn anchor(db: &Db, key: &Key, last: &Stored) -> rusqlite::Result<Option<(i64, u64)>> {
+    let Key { table, column, object, is_bare_rowid: true, .. } = key else {
+        return Ok(None);
+    };
+    let version = db.connection.query_row(
+        &format!("PRAGMA {}.schema_version", quote(&object.0)),
+        [],
+        |row| row.get(0),
+    )?;
+    let sql = format!(
+        "SELECT {column}, * FROM {table} WHERE {column} <= ?1 ORDER BY {column} DESC LIMIT 1"
+    );
+    Ok(Some((version, digest(&db.connection, &sql, [Value::from(last)])?)))
 }
 
 /// Sizes chunks to about a second each, unless the script has given a size.

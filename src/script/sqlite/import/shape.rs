@@ -16,10 +16,10 @@ fn texts<'a>(batch: &'a Batch, row: &Row) -> impl Iterator<Item = Option<&'a [u8
 }
 
 /// A separator other than the one in use, which a row that did not split is full of.
-fn likely_separator(text: &[u8], dialect: Dialect) -> Option<&'static str> {
+fn likely_separator(text: &[u8], dialect: Dialect) -> Option<(u8, &'static str)> {
     let count = |separator: u8| text.iter().filter(|&&byte| byte == separator).count();
     let others = SEPARATORS.iter().filter(|(byte, _)| *byte != dialect.column && count(*byte) > 0);
-    others.max_by_key(|(byte, _)| count(*byte)).map(|(_, typed)| *typed)
+    others.max_by_key(|(byte, _)| count(*byte)).copied()
 }
 
 pub(super) fn create_table(
@@ -34,7 +34,7 @@ pub(super) fn create_table(
         names.pop();
     }
     if let [only] = names[..]
-        && let Some(separator) = likely_separator(only, dialect)
+        && let Some((_, separator)) = likely_separator(only, dialect)
     {
         return Err(format!(
             "the header is one column with `{separator}` in it: use `.separator {separator}` without --csv, or --skip for a title"
@@ -72,20 +72,30 @@ pub(super) struct Shape {
     dialect: Dialect,
     /// The first blank line after a row, in a file of one column.
     blank: Option<u64>,
-    has_rows: bool,
+    /// How many fields the first row of data has, and so every other must.
+    width: Option<usize>,
 }
 
 impl Shape {
     pub fn new(names: Vec<String>, dialect: Dialect) -> Self {
-        Self { names, dialect, blank: None, has_rows: false }
+        Self { names, dialect, blank: None, width: None }
     }
 
     pub fn columns(&self) -> usize {
         self.names.len()
     }
 
-    /// Values go in by position, so a skipped header must not say that they are in another order.
+    /// A skipped header must not show another separator, or the columns in another order.
     pub fn check_skipped(&self, batch: &Batch, row: &Row) -> Result<(), Fault> {
+        if let (1, Some(Some(only))) = (row.fields.len(), texts(batch, row).next())
+            && let Some((byte, typed)) = likely_separator(only, self.dialect)
+            && only.split(|&other| other == byte).count() == self.names.len()
+        {
+            return Err((
+                row.line,
+                format!("this header is split by `{typed}`: say so with .separator, without --csv"),
+            ));
+        }
         let position =
             |text: Option<&[u8]>| self.names.iter().position(|name| is_name((text, name)));
         match texts(batch, row).map(position).collect::<Option<Vec<usize>>>() {
@@ -107,7 +117,7 @@ impl Shape {
         let is_blank = |text: Option<&[u8]>| text.is_some_and(|text| text.trim_ascii().is_empty());
         let refuse = |cause: String| Err((row.line, cause));
         if count == 0 || (count == 1 && columns > 1 && fields.clone().all(is_blank)) {
-            if columns == 1 && self.has_rows {
+            if columns == 1 && self.width.is_some() {
                 self.blank.get_or_insert(row.line);
             }
             return Ok(false);
@@ -120,9 +130,12 @@ impl Shape {
             ));
         }
         // Some exports end every row with a separator.
-        if count != columns
-            && !(count == columns + 1 && fields.clone().last().is_some_and(is_blank))
-        {
+        let fits = count == columns
+            || (count == columns + 1 && fields.clone().last().is_some_and(is_blank));
+        if let Some(width) = self.width.filter(|&width| fits && width != count) {
+            return refuse(format!("this row has {count} fields and those above it have {width}"));
+        }
+        if !fits {
             let other = fields
                 .clone()
                 .next()
@@ -130,10 +143,10 @@ impl Shape {
                 .filter(|_| count == 1)
                 .and_then(|only| likely_separator(only, self.dialect));
             let hint = match other {
-                Some(separator) => {
+                Some((_, separator)) => {
                     format!(": if the separator is `{separator}`, say so with .separator")
                 }
-                None if !self.has_rows => {
+                None if self.width.is_none() => {
                     ": if there is a title above the header, use --skip".into()
                 }
                 None => String::new(),
@@ -147,13 +160,13 @@ impl Shape {
         }
 
         // Further down, one column's name is as likely to be a value as any other word.
-        if (columns > 1 || !self.has_rows) && fields.zip(&self.names).all(is_name) {
+        if (columns > 1 || self.width.is_none()) && fields.zip(&self.names).all(is_name) {
             return refuse(
                 "this row is a header, and would be loaded as data: pass over it with --skip"
                     .into(),
             );
         }
-        self.has_rows = true;
+        self.width = Some(count);
         Ok(true)
     }
 }
