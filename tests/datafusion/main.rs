@@ -2,6 +2,7 @@
 
 mod engine;
 mod plans;
+mod providers;
 mod raising;
 mod random;
 mod sessions;

@@ -91,6 +91,14 @@ fn merge_joins_stop() {
     }
 }
 
+#[test]
+fn a_piecewise_merge_join_stops() {
+    let set_up =
+        [&JOIN_TABLES[..], &["SET datafusion.optimizer.enable_piecewise_merge_join = true"]];
+    let sql = "SELECT sum(a.v - b.v) FROM a JOIN b ON a.v < b.v";
+    assert_all_stop(&set_up.concat(), &[("PiecewiseMergeJoin", sql.into())]);
+}
+
 fn has_sorted(plan: &Plan) -> bool {
     let mut sorts = operators(plan).into_iter().filter(|node| node.name() == "SortExec");
     sorts.all(|sort| sort.metrics().unwrap().output_rows() > Some(0))
@@ -160,6 +168,7 @@ fn a_slow_function_is_stopped_within_its_batch() {
         "SELECT sum(slow(v)) FROM a",
         "SELECT count(*) FROM a GROUP BY slow(v)",
         "SELECT v FROM a ORDER BY slow(v)",
+        "SELECT count(*) FROM a JOIN b ON slow(a.v) = b.v",
         "SELECT count(*) FROM a JOIN b ON a.k = b.k AND slow(a.v + b.v) < 0",
     ];
     for threads in [Threads::One, Threads::Two] {
