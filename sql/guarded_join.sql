@@ -1,5 +1,5 @@
 -- A join of a million million pairs, which knows nothing of ends. It runs on both engines.
---   jobend run sql/guarded_join.sql --time-limit 1s
+--   timeout --preserve-status 1 jobend run sql/guarded_join.sql
 SELECT count(*) AS pairs
 FROM generate_series(1, 1000000) AS a, generate_series(1, 1000000) AS b
 WHERE (a.value + b.value) % 1000003 = 7;

@@ -1,5 +1,5 @@
 -- A scan that checks for an end by itself, with a message of its own. It runs on both engines.
---   jobend run sql/guarded_scan.sql --time-limit 1s
+--   timeout --preserve-status 1 jobend run sql/guarded_scan.sql
 -- The guard would stop it without the check, so this switches the guard off to show the check work.
 SELECT job_config('guard', 'off') AS guard;
 

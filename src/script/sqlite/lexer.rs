@@ -45,7 +45,7 @@ impl<'a> Token<'a> {
         }
         let (quote, inner) =
             (&self.text[..1], self.text.get(1..self.text.len() - 1).unwrap_or_default());
-        if quote != "[" && inner.contains(quote) {
+        if quote != "[" && memchr::memchr(quote.as_bytes()[0], inner.as_bytes()).is_some() {
             inner.replace(&quote.repeat(2), quote).into()
         } else {
             inner.into()

@@ -146,7 +146,8 @@ impl Splitter {
                     copied = at;
                 }
                 let pending = self.pending.get_or_insert_with(|| Pending::new(place));
-                pending.length = pending.sql.len() + (at + length - copied);
+                let spaces = length - rest[..length].trim_ascii_end().len();
+                pending.length = pending.sql.len() + (at + length - spaces - copied);
                 pending.may_have_params |=
                     matches!(rest, [b':' | b'@' | b'$' | b'?', ..] | [b'_', b'p' | b'P', ..]);
             }
@@ -165,7 +166,7 @@ impl Splitter {
 
 /// The bytes that may start something other than more of the same SQL.
 static STOPS: [bool; 256] = {
-    let (mut stops, bytes, mut index) = ([false; 256], b" \t\r\x0c-/;'\"`[:@$?_", 0);
+    let (mut stops, bytes, mut index) = ([false; 256], b"-/;'\"`[:@$?_", 0);
     while index < bytes.len() {
         stops[bytes[index] as usize] = true;
         index += 1;
