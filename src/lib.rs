@@ -11,6 +11,8 @@ pub mod cli;
 pub mod datafusion;
 mod end;
 mod functions;
+#[cfg(feature = "datafusion")]
+mod pace;
 #[cfg(feature = "registry")]
 pub mod registry;
 #[cfg(feature = "registry")]

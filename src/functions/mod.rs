@@ -10,6 +10,7 @@ mod raising;
 #[cfg(feature = "registry")]
 mod runs;
 mod session;
+mod statement;
 #[cfg(feature = "registry")]
 mod tables;
 mod value;
@@ -20,6 +21,7 @@ use crate::end::SqlError;
 
 pub(crate) use inputs::Params;
 pub use session::Session;
+pub(crate) use statement::Statement;
 pub(crate) use value::{Type, Value};
 
 pub(crate) type Answer = Result<Value<'static>, SqlError>;

@@ -16,7 +16,7 @@ use futures::{Stream, StreamExt};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Statement;
-use crate::Subscription;
+use crate::{SqlError, Subscription};
 
 pub(super) struct ExitStream {
     schema: SchemaRef,
@@ -88,7 +88,9 @@ impl Stream for ExitStream {
                     // The caller need not wait while the operators' memory is freed.
                     runtime.spawn(async move { drop(input) });
                 }
-                Poll::Ready(Some(Err(self.statement.explain(error))))
+                // Some operators put an error of their own in place of the one that a check gave.
+                let stop = self.statement.error().filter(|_| SqlError::of(&error).is_none());
+                Poll::Ready(Some(Err(stop.map_or(error, Into::into))))
             }
         }
     }

@@ -18,7 +18,6 @@ mod expr;
 mod operators;
 mod planner;
 mod spill;
-mod statement;
 mod stream;
 mod window;
 mod write;
@@ -46,12 +45,24 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::work_table::WorkTableExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use crate::Session;
+use crate::functions::{Session, Statement};
 use exec::{GuardExec, Role};
 pub(super) use planner::Planner;
-use statement::{Checking, Statement};
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// Something that an operator calls in its inner loop, with a check added.
+#[derive(Debug)]
+struct Checking<T> {
+    inner: T,
+    statement: Arc<Statement>,
+}
+
+impl<T> Checking<T> {
+    fn new(inner: T, statement: &Arc<Statement>) -> Self {
+        Self { inner, statement: statement.clone() }
+    }
+}
 
 /// A read of no more rows than this is still answered while an end is pending.
 const SHORT_READ_ROWS: usize = 1000;

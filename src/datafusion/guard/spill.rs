@@ -111,7 +111,7 @@ impl SpillFile for Checking<Arc<dyn SpillFile>> {
 
 impl io::Write for Checking<Box<dyn SpillWriter>> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.statement.check()?;
+        self.statement.check().map_err(io::Error::other)?;
         self.inner.write(bytes)
     }
 

@@ -45,7 +45,7 @@ impl Stream for CheckedStream {
         {
             return Poll::Pending;
         }
-        Poll::Ready(Some(Err(stop)))
+        Poll::Ready(Some(Err(stop.into())))
     }
 }
 

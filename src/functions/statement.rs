@@ -1,19 +1,14 @@
-//! What all the checks in one plan share.
+//! What all the checks in one DataFusion plan share.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use datafusion::error::{DataFusionError, Result};
-
+use super::Session;
 use crate::end::{Job, SqlError, lock};
-use crate::functions::Session;
-
-/// How long a read of a few rows may outlast an end, should it call a slow function.
-const SHORT_READ_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct Statement {
+pub(crate) struct Statement {
     session: Arc<Session>,
     is_short: bool,
     /// Stays set when clean-up lifts the session's guard, since some tasks may not have seen it yet.
@@ -30,6 +25,9 @@ struct Run {
 }
 
 impl Statement {
+    /// How long a read of a few rows may outlast an end, should it call a slow function.
+    pub const SHORT_TIME: Duration = Duration::from_secs(1);
+
     pub fn new(session: &Arc<Session>, is_short: bool) -> Self {
         Self { session: session.clone(), is_short, stopped: false.into(), run: Mutex::default() }
     }
@@ -43,11 +41,11 @@ impl Statement {
     }
 
     /// Refuses new work. Once a partition has begun, a quiesce lets the others begin too.
-    pub fn begin(&self, partition: usize) -> Result<()> {
+    pub fn begin(&self, partition: usize) -> Result<(), SqlError> {
         let mut run = lock(&self.run);
         if run.partitions.is_empty() || run.partitions.contains(&partition) {
             if !self.is_short && self.session.refuses_new_work() {
-                return Err(self.session.stop_error().into());
+                return Err(self.session.stop_error());
             }
             *run = Run::default();
             self.stopped.store(false, Ordering::Relaxed);
@@ -58,7 +56,7 @@ impl Statement {
 
     /// Two atomic loads while no end is pending.
     #[inline]
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<(), SqlError> {
         if self.stopped.load(Ordering::Relaxed) || self.session.must_stop() {
             return self.stop();
         }
@@ -66,34 +64,18 @@ impl Statement {
     }
 
     #[cold]
-    fn stop(&self) -> Result<()> {
+    fn stop(&self) -> Result<(), SqlError> {
         let mut run = lock(&self.run);
         let first_saw_end = *run.first_saw_end.get_or_insert_with(Instant::now);
-        if self.is_short && first_saw_end.elapsed() < SHORT_READ_TIME {
+        if self.is_short && first_saw_end.elapsed() < Self::SHORT_TIME {
             return Ok(());
         }
         self.stopped.store(true, Ordering::Relaxed);
-        Err(run.error.get_or_insert_with(|| self.session.stop_error()).clone().into())
+        Err(run.error.get_or_insert_with(|| self.session.stop_error()).clone())
     }
 
-    /// Some operators put an error of their own in place of the one that a check gave them.
-    pub fn explain(&self, error: DataFusionError) -> DataFusionError {
-        match (SqlError::of(&error), lock(&self.run).error.clone()) {
-            (None, Some(stop)) => stop.into(),
-            _ => error,
-        }
-    }
-}
-
-/// Something that an operator calls in its inner loop, with a check added.
-#[derive(Debug)]
-pub(super) struct Checking<T> {
-    pub inner: T,
-    pub statement: Arc<Statement>,
-}
-
-impl<T> Checking<T> {
-    pub fn new(inner: T, statement: &Arc<Statement>) -> Self {
-        Self { inner, statement: statement.clone() }
+    /// The error with which a check has stopped this execution.
+    pub fn error(&self) -> Option<SqlError> {
+        lock(&self.run).error.clone()
     }
 }
