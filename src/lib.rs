@@ -3,6 +3,9 @@
 // Each engine and the command use a different part of the shared layers.
 #![cfg_attr(not(all(feature = "cli", feature = "distributed")), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "sqlite")]
+#[doc(hidden)]
+pub mod bridge;
 mod cause;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

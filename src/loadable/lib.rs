@@ -8,6 +8,13 @@ use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use rusqlite::Connection;
 use rusqlite::ffi::{self, sqlite3, sqlite3_api_routines};
 
+/// Gives the library of `jobend-datafusion` this one's job and functions.
+#[unsafe(no_mangle)]
+pub extern "C" fn jobend_bridge() -> &'static engine::bridge::Bridge {
+    stay_loaded();
+    &engine::bridge::BRIDGE
+}
+
 /// Adds jobend to a connection. `sqlite3_load_extension` and `sqlite3_auto_extension` both take it.
 ///
 /// # Safety
