@@ -20,8 +20,16 @@ const ENDLESS: &str = "SELECT count(*) FROM generate_series(1, 1e15) WHERE value
 const IDLE: &str = "SELECT wait_for_job('anchor');";
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let parts = [("start", start as fn(&Sandbox)), ("end", end), ("many", many), ("history", history), ("idle", idle), ("missed", missed)];
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let parts = [
+        ("start", start as fn(&Sandbox)),
+        ("end", end),
+        ("many", many),
+        ("history", history),
+        ("idle", idle),
+        ("missed", missed),
+    ];
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|one| one == name) {
             part(&Sandbox::new());
@@ -60,7 +68,9 @@ fn start(sandbox: &Sandbox) {
     sandbox.write("one.sql", "SELECT 1;");
     report("jobend --version", 200, || time(sandbox, &["--version"], 0));
     report("run SELECT 1, registered", 200, || time(sandbox, &["run", "one.sql"], 0));
-    report("run SELECT 1, creating the registry", 50, || time(&Sandbox::new(), &["run", sandbox.path("one.sql").to_str().unwrap()], 0));
+    report("run SELECT 1, creating the registry", 50, || {
+        time(&Sandbox::new(), &["run", sandbox.path("one.sql").to_str().unwrap()], 0)
+    });
 }
 
 /// From just before the asking process starts until the job has printed its statement's error.
@@ -69,7 +79,8 @@ fn end(sandbox: &Sandbox) {
     let stop = |ask: &dyn Fn(u32) -> Command| {
         let mut job = sandbox.jobend(&["run", "job.sql"]).stderr(Stdio::piped()).spawn().unwrap();
         until_running(sandbox, 1);
-        let (mut lines, mut ask) = (BufReader::new(job.stderr.take().unwrap()).lines(), ask(job.id()));
+        let (mut lines, mut ask) =
+            (BufReader::new(job.stderr.take().unwrap()).lines(), ask(job.id()));
         let started = Instant::now();
         let mut asker = ask.stderr(Stdio::null()).spawn().unwrap();
         assert!(lines.any(|line| line.unwrap().contains("38E00")));
@@ -77,7 +88,9 @@ fn end(sandbox: &Sandbox) {
         assert_eq!((asker.wait().unwrap().code(), job.wait().unwrap().code()), (Some(0), Some(75)));
         took
     };
-    report("jobend end, to the statement's return", 100, || stop(&|_| sandbox.jobend(&["end", "job"])));
+    report("jobend end, to the statement's return", 100, || {
+        stop(&|_| sandbox.jobend(&["end", "job"]))
+    });
     report("sh -c 'kill PID', to the statement's return", 100, || {
         stop(&|pid| {
             let mut kill = Command::new("sh");
@@ -88,18 +101,27 @@ fn end(sandbox: &Sandbox) {
 }
 
 fn many(sandbox: &Sandbox) {
-    for (kind, script) in [("sleeping", "SELECT job_sleep('1h'); SELECT check_job_end();"), ("computing", ENDLESS)] {
+    for (kind, script) in
+        [("sleeping", "SELECT job_sleep('1h'); SELECT check_job_end();"), ("computing", ENDLESS)]
+    {
         sandbox.write("job.sql", script);
         report(&format!("end --all --wait, 200 {kind} jobs"), 3, || {
             time(sandbox, &["start", "--all"], 0);
-            let start = |index| sandbox.start(&["run", "job.sql", "--name", &format!("job{index}")]);
+            let start =
+                |index| sandbox.start(&["run", "job.sql", "--name", &format!("job{index}")]);
             let jobs: Vec<Running> = (0..200).map(start).collect();
             until_running(sandbox, jobs.len());
             let took = time(sandbox, &["end", "--all", "--wait"], 0);
             for job in jobs {
                 job.wait().exits(75);
             }
-            assert!(Registry::at(sandbox.home()).runs(None, None, 200).unwrap().iter().all(|run| run.state == State::Stopped));
+            assert!(
+                Registry::at(sandbox.home())
+                    .runs(None, None, 200)
+                    .unwrap()
+                    .iter()
+                    .all(|run| run.state == State::Stopped)
+            );
             took
         });
     }
@@ -110,19 +132,30 @@ fn history(sandbox: &Sandbox) {
     sandbox.write("job.sql", "SELECT 1;");
     time(sandbox, &["run", "job.sql"], 0);
     let filler = Connection::open(sandbox.home().join("registry.db")).unwrap();
-    let count = |rows| format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {rows})");
+    let count = |rows| {
+        format!("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT {rows})")
+    };
     let columns = "name, subsystem, state, lock, bell, pid, params, counts_at, created_at, started_at, heartbeat_at, finished_at";
-    filler.execute_batch(&format!("{} INSERT INTO runs ({columns}) SELECT {columns} FROM n, runs", count(100_000))).unwrap();
+    filler
+        .execute_batch(&format!(
+            "{} INSERT INTO runs ({columns}) SELECT {columns} FROM n, runs",
+            count(100_000)
+        ))
+        .unwrap();
     let job = Job::new();
     let run = Run::named("job").begin(&Registry::at(sandbox.home()), &job).unwrap();
     let lines = "SELECT ?, i + 1, unixepoch() * 1000, 'info', NULL, 'loaded batch ' || i FROM n";
-    filler.execute(&format!("{} INSERT INTO log {lines}", count(1_000_000)), [run.number()]).unwrap();
+    filler
+        .execute(&format!("{} INSERT INTO log {lines}", count(1_000_000)), [run.number()])
+        .unwrap();
     drop(filler);
     // A registry in use has part of a write-ahead log to read at each open.
     (0..8).for_each(|_| _ = time(sandbox, &["run", "job.sql", "--name", "other"], 0));
 
     report("status NAME", 50, || time(sandbox, &["status", "job"], 0));
-    report("status NAME --json (1,000 runs)", 50, || time(sandbox, &["status", "job", "--json"], 0));
+    report("status NAME --json (1,000 runs)", 50, || {
+        time(sandbox, &["status", "job", "--json"], 0)
+    });
     let db = Connection::open_in_memory().unwrap();
     jobend::sqlite::attach(&db, &job).unwrap();
     let query = |expected: bool| {
@@ -145,17 +178,24 @@ fn idle(sandbox: &Sandbox) {
     let jobs = [
         ("in job_sleep()", sleeping),
         ("in wait_for_job()", sandbox.start(&["run", "idle.sql"])),
-        ("waiting for a slot", sandbox.start(&["run", "idle.sql", "--name", "queued", "--subsystem", "held"])),
+        (
+            "waiting for a slot",
+            sandbox.start(&["run", "idle.sql", "--name", "queued", "--subsystem", "held"]),
+        ),
     ];
     until_running(sandbox, 2);
     let nanoseconds = |job: &Running| -> f64 {
         let threads = std::fs::read_dir(format!("/proc/{}/task", job.pid())).unwrap().flatten();
         threads.filter_map(|thread| figure(thread.path().join("schedstat").to_str()?, "")).sum()
     };
-    let (before, span) = (jobs.each_ref().map(|(_, job)| nanoseconds(job)), Duration::from_secs(31));
+    let (before, span) =
+        (jobs.each_ref().map(|(_, job)| nanoseconds(job)), Duration::from_secs(31));
     std::thread::sleep(span);
     for ((title, job), before) in jobs.iter().zip(before) {
-        println!("CPU of a job {title:45} {:.4}%", (nanoseconds(job) - before) / span.as_nanos() as f64 * 100.0);
+        println!(
+            "CPU of a job {title:45} {:.4}%",
+            (nanoseconds(job) - before) / span.as_nanos() as f64 * 100.0
+        );
     }
 }
 
@@ -164,16 +204,46 @@ const ZONES: [&str; 4] = ["Europe/Berlin", "America/New_York", "Asia/Kolkata", "
 fn missed(sandbox: &Sandbox) {
     let add = |sandbox: &Sandbox, index: usize, hours: &str| {
         let (name, cron) = (format!("job{index}"), format!("{} {hours} * * *", index % 60));
-        time(sandbox, &["schedule", "add", &name, "--cron", &cron, "--tz", ZONES[index % 4], "--since", "2020-01-01", "--", "true"], 0);
+        time(
+            sandbox,
+            &[
+                "schedule",
+                "add",
+                &name,
+                "--cron",
+                &cron,
+                "--tz",
+                ZONES[index % 4],
+                "--since",
+                "2020-01-01",
+                "--",
+                "true",
+            ],
+            0,
+        );
     };
     let daily = Sandbox::new();
     (0..100).for_each(|index| add(&daily, index, "3"));
-    report("missed --json, a week of 100 daily schedules", 30, || time(&daily, &["missed", "--json", "--from", "2024-03-25", "--to", "2024-04-01"], 1));
+    report("missed --json, a week of 100 daily schedules", 30, || {
+        time(&daily, &["missed", "--json", "--from", "2024-03-25", "--to", "2024-04-01"], 1)
+    });
 
     (0..1000).for_each(|index| add(sandbox, index, "*"));
     let mut per_slot = 0.0;
     for (title, to) in [("month", "2023-02-01"), ("year", "2024-01-01")] {
-        let (mut command, started) = (sandbox.jobend(&["missed", "--json", "--tz", "UTC", "--from", "2023-01-01", "--to", to]), Instant::now());
+        let (mut command, started) = (
+            sandbox.jobend(&[
+                "missed",
+                "--json",
+                "--tz",
+                "UTC",
+                "--from",
+                "2023-01-01",
+                "--to",
+                to,
+            ]),
+            Instant::now(),
+        );
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let (mut pipe, mut buffer) = (child.stdout.take().unwrap(), vec![0; 1 << 16]);
         let (mut slots, mut peak, mut reads) = (0, 0.0, 0);
@@ -187,7 +257,10 @@ fn missed(sandbox: &Sandbox) {
         assert_eq!(child.wait().unwrap().code(), Some(1));
         let seconds = started.elapsed().as_secs_f64();
         per_slot = seconds / slots as f64;
-        println!("missed --json, a {title} of 1,000 hourly schedules: {slots} slots, {seconds:.2} s, peak {:.1} MiB", peak / 1024.0);
+        println!(
+            "missed --json, a {title} of 1,000 hourly schedules: {slots} slots, {seconds:.2} s, peak {:.1} MiB",
+            peak / 1024.0
+        );
     }
     croniter(per_slot);
 }

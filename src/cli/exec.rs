@@ -24,7 +24,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn execute(args: Args) -> Result<u8, Failure> {
-    maybe_detached(&args.job, || {
+    maybe_detached(&args.job, &args.name, || {
         let mut command = Command::new(&args.command[0]);
         command.args(&args.command[1..]);
         run(&args.job.take_over_process()?, &args.job, &args.name, command)

@@ -8,7 +8,7 @@ use super::launch::{Limits, Process};
 use super::report::{Failure, parse_duration, say};
 use super::supervisors::{self, Systemd};
 use crate::end::{Job, duration, signals, variable};
-use crate::registry::{Launch, Level, Registry, Run, inherited};
+use crate::registry::{Launch, Level, Registry, Run, RunRecord, inherited};
 use crate::schedule;
 
 /// Set by `catch-up`: the slot that `--key scheduled` stands for.
@@ -103,16 +103,17 @@ impl JobArgs {
                 key => key,
             },
             Some(key) => Some(key.into()),
-            None => {
-                let parent =
-                    Registry::from_env().ok().and_then(|registry| launch.parent_run(&registry));
-                parent.filter(|parent| parent.name == name).and_then(|joined| joined.key)
-            }
+            None => joined_run(name).and_then(|joined| joined.key),
         };
         launch.subsystem = self.subsystem.clone().unwrap_or(launch.subsystem);
         (launch.needs_memory, launch.persistent) = (self.needs_memory, self.persistent);
         Ok(Some(launch))
     }
+}
+
+/// The run that started this process, if it is of the same job.
+pub(super) fn joined_run(name: &str) -> Option<RunRecord> {
+    Run::named(name).parent_run(&Registry::from_env().ok()?).filter(|parent| parent.name == name)
 }
 
 fn scheduled_key(name: &str) -> Result<Option<String>, Failure> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::job_args::JobArgs;
+use super::job_args::{JobArgs, joined_run};
 use super::report::{ENDED, Failure, say};
 use super::supervisors::Systemd;
 use super::{detach, notify};
@@ -71,7 +71,7 @@ impl Process {
         };
         let registered = registry.zip(run.as_ref().map(Run::number));
         if let Some((registry, number)) =
-            registered.as_ref().filter(|_| args.detach && work.is_ok())
+            registered.as_ref().filter(|_| detach::is_background() && work.is_ok())
         {
             detach::leave(&registry.output_of(*number), *number)?;
         }
@@ -114,7 +114,7 @@ impl Process {
         {
             Ok(enrolled) => Ok(Some(enrolled)),
             // In the background, a run that nobody can find or end would be worse than none.
-            Err(error @ Error::Storage { .. }) if !args.detach => {
+            Err(error @ Error::Storage { .. }) if !detach::is_background() => {
                 say(format!("{error}; going on without it, so only a signal can end this run"));
                 Ok(None)
             }
@@ -215,9 +215,11 @@ fn stopped_idle(job: &Job) -> Ending {
 /// Runs `launch`, in the background if that was asked for.
 pub(super) fn maybe_detached(
     args: &JobArgs,
+    name: &str,
     launch: impl FnOnce() -> Result<u8, Failure>,
 ) -> Result<u8, Failure> {
-    if args.detach && !detach::is_background() {
+    // The run that a child joins is over when the child returns, so such a child stays.
+    if args.detach && !detach::is_background() && joined_run(name).is_none() {
         return detach::start();
     }
     launch()

@@ -32,7 +32,6 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         .run(&args.run.map_or_else(|| Which::Job(args.name.unwrap_or_default()), Which::Run))?;
     let (mut out, mut after) = (Listing::new(), 0);
     while !out.is_closed() {
-        registry.record_crash(&run);
         let entries = registry.log(run.run, after)?;
         for entry in &entries {
             if args.json {

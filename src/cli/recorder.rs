@@ -29,7 +29,8 @@ pub(super) struct Recorder<'a> {
     is_work: bool,
     /// Whether a resume would commit in smaller pieces.
     sizes_its_chunks: bool,
-    is_too_big: bool,
+    /// Whether the rows that were to be committed are over the limit by themselves.
+    is_too_big: Option<bool>,
     is_resumable: bool,
 }
 
@@ -48,7 +49,7 @@ impl<'a> Recorder<'a> {
             last_step: script.steps.len(),
             is_work: false,
             sizes_its_chunks: false,
-            is_too_big: false,
+            is_too_big: None,
             is_resumable: true,
         }
     }
@@ -62,21 +63,25 @@ impl<'a> Recorder<'a> {
             Reason::TimeLimit => end.note.is_none(),
             _ => false,
         };
+        // If the row limit did not strike at a commit, it struck inside one statement.
+        let is_too_big = end.reason == Reason::RowLimit
+            && self.is_too_big != Some(false)
+            && !self.sizes_its_chunks;
         let has_advanced = self.tally.has_committed && self.is_resumable
             || repeats && self.tally.has_finished_a_pass;
-        let cause = if self.is_resumable || self.is_too_big {
+        let cause = if self.is_resumable || is_too_big {
             "one step is over it"
         } else {
             "the script has no checkpoint, and starts afresh"
         };
-        (is_own_limit && (self.is_too_big || !has_advanced))
+        (is_own_limit && (is_too_big || !has_advanced))
             .then(|| format!("no resume can get past the {}: {cause}", end.reason))
     }
 
     fn check_rows(&mut self, uncommitted: u64) {
         let over = |&most: &u64| self.tally.rows.saturating_add(uncommitted) > most;
         if let Some(most) = self.context.process.limits.rows.filter(over) {
-            self.is_too_big = uncommitted > most && !self.sizes_its_chunks;
+            self.is_too_big = Some(uncommitted > most);
             let note = Some(format!("more than {most} rows"));
             self.context.process.job.request_end(Request { note, ..Reason::RowLimit.into() });
         }
@@ -97,7 +102,11 @@ impl Observer for Recorder<'_> {
             }
             Event::Resuming(earlier) if !had_begun => {
                 journal.remark(Level::Info, &format!("resuming {}", earlier.header.describe()));
-                context.run.iter().for_each(|run| run.note_resume());
+                context
+                    .run
+                    .iter()
+                    .zip(earlier.header.run)
+                    .for_each(|(run, first)| run.note_resume(first as i64));
             }
             Event::StepStarted(step) => {
                 self.is_work = step.is_work() || step.name.is_some();

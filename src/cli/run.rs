@@ -72,11 +72,11 @@ impl Args {
 pub(super) fn execute(mut args: Args) -> Result<u8, Failure> {
     // A drill's runs are no work that anybody is waiting for.
     args.job.unrecorded = args.drill.sandbox.is_some();
-    maybe_detached(&args.job, || launch(&args))
+    let options = args.options()?;
+    maybe_detached(&args.job, &options.name.clone(), || launch(&args, options))
 }
 
-fn launch(args: &Args) -> Result<u8, Failure> {
-    let mut options = args.options()?;
+fn launch(args: &Args, mut options: Options) -> Result<u8, Failure> {
     let Some(mut launch) = args.job.launch(&options.name)? else { return Ok(COMPLETED) };
     options.key.clone_from(&launch.key);
     launch.params.clone_from(&options.params);
@@ -126,6 +126,7 @@ impl Work for ScriptWork {
             .into_iter()
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
+        options.max_rows = context.process.limits.rows;
         if tally.has_begun {
             // After a suspension, however long, the unfinished run is this one.
             options.unfinished = Unfinished::Resume;

@@ -40,8 +40,8 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         out.json(&runs);
     } else {
         runs.iter().for_each(|run| {
-            say(format!("run {} of {:?}: {} {}", run.run, run.name, run.state, detail(run))
-                .trim_end())
+            say(format!("run {} of {:?} is {}: {}", run.run, run.name, run.state, detail(run))
+                .trim_end_matches([':', ' ']))
         });
     }
     // The first failure outranks a stop, and a stop outranks success.

@@ -41,16 +41,19 @@ pub(super) struct Locks(&'static File);
 
 impl Locks {
     pub(super) fn open(home: &Path) -> io::Result<Self> {
-        let path = home.join("alive.lock");
+        Self::of_file(&home.join("alive.lock"), true)
+    }
+
+    fn of_file(path: &Path, create: bool) -> io::Result<Self> {
         let mut files = lock(&FILES);
-        let known = fs::metadata(&path).ok().and_then(|m| files.get(&(m.dev(), m.ino())));
+        let known = fs::metadata(path).ok().and_then(|m| files.get(&(m.dev(), m.ino())));
         if let Some(file) = known {
             return Ok(Self(file));
         }
         let mut options = File::options();
-        let writable = options.read(true).write(true).create(true).mode(0o600).open(&path);
+        let writable = options.read(true).write(true).create(create).mode(0o600).open(path);
         // On a read-only disk it is still possible to look.
-        let file = writable.or_else(|error| File::open(&path).map_err(|_| error))?;
+        let file = writable.or_else(|error| File::open(path).map_err(|_| error))?;
         let file = &*Box::leak(Box::new(file));
         let meta = file.metadata()?;
         files.insert((meta.dev(), meta.ino()), file);
@@ -102,6 +105,17 @@ impl Locks {
             _ => Ok(lock.l_type.into()),
         }
     }
+}
+
+/// Tells SQLite that the index of a write-ahead log is in use, as an open connection would.
+///
+/// Otherwise each of a job's connections would rebuild it and say so to the host's log callback,
+/// from a thread and at a time that the host does not expect. Call it while one is open.
+pub(super) fn keep_wal_index(index: &Path) {
+    /// The byte on which SQLite's WAL format has every user of the index hold a read lock.
+    const IN_USE: Token = 128;
+    let _ =
+        Locks::of_file(index, false).and_then(|file| file.control(F_OFD_SETLK, F_RDLCK, IN_USE));
 }
 
 /// Drops what `listener` asked to hear of.

@@ -8,7 +8,7 @@ use std::ffi::CString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,11 +16,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::alive::{Token, random};
 
+pub(super) const FOLDERS: &str = "bells";
 const FROM_OUTSIDE: u8 = b'r';
 const FROM_INSIDE: u8 = b'w';
 
 pub(super) fn folder(home: &Path, bell: Token) -> PathBuf {
-    home.join("bells").join(bell.to_string())
+    home.join(FOLDERS).join(bell.to_string())
 }
 
 /// Rings every process of a run. One that is gone has nothing to hear.
@@ -39,6 +40,7 @@ fn open(path: &Path) -> io::Result<File> {
 
 pub(super) struct Bell {
     fifo: File,
+    inode: u64,
     path: PathBuf,
 }
 
@@ -52,20 +54,36 @@ impl Bell {
         if unsafe { libc::mkfifo(c_path.as_ptr(), 0o600) } != 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self { fifo: open(&path)?, path })
+        let fifo = open(&path)?;
+        Ok(Self { inode: fifo.metadata()?.ino(), fifo, path })
     }
 
     /// Wakes the thread in `wait`, from this process.
     pub(super) fn nudge(&self) {
-        let _ = (&self.fifo).write(&[FROM_INSIDE]);
+        if self.is_ours() {
+            let _ = (&self.fifo).write(&[FROM_INSIDE]);
+        }
     }
 
-    /// Sleeps until a ring, a nudge or the timeout. False if there were only nudges.
+    /// Sleeps until a ring, a nudge or the timeout. True after a ring.
     pub(super) fn wait(&self, timeout: Duration) -> bool {
-        let timeout = Timespec::try_from(timeout).ok();
-        let _ = poll(&mut [PollFd::new(&self.fifo, PollFlags::IN)], timeout.as_ref());
+        let _ = poll(
+            &mut [PollFd::new(&self.fifo, PollFlags::IN)],
+            Timespec::try_from(timeout).ok().as_ref(),
+        );
+        if !self.is_ours() {
+            std::thread::sleep(timeout.min(Duration::from_secs(1)));
+            return true;
+        }
         let mut bytes = [0; 4096];
-        (&self.fifo).read(&mut bytes).map_or(true, |count| bytes[..count].contains(&FROM_OUTSIDE))
+        (&self.fifo).read(&mut bytes).is_ok_and(|count| bytes[..count].contains(&FROM_OUTSIDE))
+    }
+
+    /// A host that makes itself a daemon may close our descriptor, and reuse its number.
+    fn is_ours(&self) -> bool {
+        self.fifo
+            .metadata()
+            .is_ok_and(|meta| meta.file_type().is_fifo() && meta.ino() == self.inode)
     }
 
     pub(super) fn take_down(&self) {

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use super::journal::Journal;
-use super::link::Link;
+use super::link::{Link, Route};
 use super::{Ending, Error, Launch, Level, Registry, Result, Run, State, Which, inherited};
 use crate::end::exit::ENDED;
 use crate::end::{Job, Reason, Request, SqlError, lock, variable};
@@ -144,13 +144,14 @@ fn begin_or_join(launch: Launch, registry: &Registry, job: &Job) -> Result<Run> 
     }
 }
 
+/// SQLite is off limits here: the sqlite3 shell's log callback points into the stack of `main`.
 fn finish_all(status: libc::c_int) {
     // In a forked child the lock may be held by a thread that does not exist there.
     let open = OPEN.try_lock().map(|open| open.clone()).unwrap_or_default();
     for link in open.iter().filter_map(Weak::upgrade) {
         let code = if link.job.is_ending() { ENDED } else { status as u8 };
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            link.finish(&Ending::of_code(code))
+            link.finish(&Ending::of_code(code), Route::Note)
         }));
     }
 }

@@ -3,13 +3,14 @@
 //! Every job has a journal, with a run or without. So a job with no name, or with a broken
 //! registry, still has a log to read and still keeps to its limit on warnings.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::link::Link;
 use super::log;
+use super::unsaved::{NotedEnd, Unsaved};
 use super::{Error, Level, LogEntry, Moment, Page, Result, State, StepRecord};
-use crate::end::{End, Job, Mode, Reason, SqlState, lock};
+use crate::end::{Job, Mode, Reason, SqlState, lock};
 
 /// Beyond this many unsaved entries, the oldest are dropped.
 const MOST_UNSAVED: usize = 10_000;
@@ -33,53 +34,12 @@ pub(super) struct Book {
     warnings: u64,
     /// The last position given out, for entries that never reach a registry.
     position: i64,
-    info_keys: std::collections::BTreeSet<String>,
+    info_keys: BTreeSet<String>,
     step: Option<StepRecord>,
     /// The end that the log has a notice of.
     noted: Option<(u64, Mode, Reason)>,
     /// Who sent the request that last tightened the end.
     pub sender: Option<String>,
-}
-
-/// Changes that the registry does not have yet.
-#[derive(Default)]
-pub(super) struct Unsaved {
-    pub log: VecDeque<LogEntry>,
-    pub info: BTreeMap<String, serde_json::Value>,
-    pub steps: BTreeMap<i64, StepRecord>,
-    pub rows: i64,
-    pub warnings: i64,
-    pub sqlstate: Option<SqlState>,
-    /// An earlier end is over, so SQL that looks for its notice must no longer find it.
-    pub end_lapsed: bool,
-    /// The end, and who asked for it.
-    pub end: Option<(End, String)>,
-}
-
-impl Unsaved {
-    pub(super) fn is_empty(&self) -> bool {
-        self.log.is_empty() && self.info.is_empty() && self.steps.is_empty() && !self.end_lapsed
-    }
-
-    /// Takes back what could not be saved.
-    pub(super) fn restore(&mut self, older: Self) {
-        let mut newer = std::mem::replace(self, older);
-        if newer.end_lapsed {
-            self.lapse_end();
-        }
-        self.log.append(&mut newer.log);
-        self.info.append(&mut newer.info);
-        self.steps.append(&mut newer.steps);
-        self.rows += newer.rows;
-        self.warnings += newer.warnings;
-        self.sqlstate = newer.sqlstate.or(self.sqlstate);
-        self.end = newer.end.or(self.end.take());
-    }
-
-    fn lapse_end(&mut self) {
-        self.log.iter_mut().for_each(|entry| entry.message_id = None);
-        (self.end_lapsed, self.end) = (true, None);
-    }
 }
 
 impl Book {
@@ -117,7 +77,12 @@ impl Book {
             + &sender.as_ref().map(|sender| format!(" by {sender}")).unwrap_or_default();
         self.push(LogEntry { message_id: Some(id.into()), ..LogEntry::new(Level::Info, &text) });
         let by = sender.unwrap_or_else(|| end.reason.to_string());
-        self.unsaved.end = Some((end, by));
+        self.unsaved.end = Some(NotedEnd {
+            mode: end.mode.to_string(),
+            reason: end.reason.as_str().into(),
+            by,
+            note: end.note,
+        });
     }
 
     /// Starts on a clean page, for the job's next run.
@@ -232,7 +197,7 @@ impl Journal {
             step.finished_at = state.is_final().then(Moment::now);
             book.unsaved.steps.insert(step.position, step.clone());
             book.unsaved.rows = book.unsaved.rows.saturating_add(rows);
-            book.unsaved.sqlstate = sqlstate.or(book.unsaved.sqlstate);
+            book.unsaved.sqlstate = step.sqlstate.clone().or(book.unsaved.sqlstate.take());
         });
     }
 

@@ -3,19 +3,24 @@
 //! Locks are taken in this order: `finishing`, then `saving` or `hearing`, then the journal's book. Nothing here
 //! runs on the thread that keeps deadlines, so a registry that hangs cannot keep a job from ending.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 
 use super::alive::{Held, Token};
 use super::bell::{self, Bell};
-use super::journal::{Journal, Unsaved};
-use super::store::{is_contention, json, rows, value};
-use super::{Alarm, Error, Moment, Registry, Result, history, log, requests};
+use super::journal::Journal;
+use super::store::{is_contention, value};
+use super::unsaved::{Outcome, notes};
+use super::{Alarm, Ending, Error, Moment, Registry, Result, State, history, requests};
 use crate::end::{Job, Reason, lock};
 
+/// Left in the bell's folder by a member that was stopped.
+pub(super) const MEMBER_STOPPED: &str = "stopped";
 const HEARTBEAT: Duration = Duration::from_secs(15);
 /// A short job finishes within this, and is saved just once.
 const FIRST_SAVE_AFTER: Duration = Duration::from_millis(20);
@@ -24,12 +29,20 @@ const BETWEEN_SAVES: Duration = Duration::from_millis(200);
 const PROMPT_SAVES_A_SECOND: u32 = 20;
 
 /// Where a process stands to its run.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Role {
     /// It holds the lock and says how the run ended.
     Owner,
     /// A child that has joined. Its steps follow the run's first `steps_before`.
     Member { steps_before: i64 },
+}
+
+/// How a run's last words reach the registry.
+#[derive(PartialEq)]
+pub(super) enum Route {
+    /// With a note instead, if the database is busy or broken.
+    Database,
+    Note,
 }
 
 pub(super) struct Link {
@@ -97,6 +110,7 @@ impl Link {
                 due = last_save + HEARTBEAT;
                 // The sender may have died between storing its request and ringing.
                 let _ = self.hear();
+                self.alarm.ring();
             }
             let broken = lock(&self.saving).broken;
             let mut book = journal.book();
@@ -182,7 +196,12 @@ impl Link {
         };
         let result = registry.write(|db| {
             self.check_still_ours(db)?;
-            self.store(db, &unsaved)?;
+            if unsaved.outcome.is_some() && self.role == Role::Owner {
+                notes(&self.folder())
+                    .iter()
+                    .try_for_each(|(role, note)| note.store(db, self.run, *role))?;
+            }
+            unsaved.store(db, self.run, self.role)?;
             also(db)
         });
         // A broken registry is tried again at each heartbeat, and no sooner.
@@ -205,81 +224,66 @@ impl Link {
         Error::NotFound(format!("run {} is no longer in the registry", self.run))
     }
 
-    fn store(&self, db: &Connection, unsaved: &Unsaved) -> Result<()> {
-        let run = self.run;
-        if unsaved.end_lapsed && self.role == Role::Owner {
-            db.execute("UPDATE log INDEXED BY log_of_ends SET message_id = NULL WHERE run = ? AND message_id IS NOT NULL", [run])?;
-        }
-        for entry in &unsaved.log {
-            // The processes of one run hear of the same end, and the log needs it once.
-            let sql = "SELECT 1 FROM log INDEXED BY log_of_ends WHERE run = ? AND message_id IS NOT NULL AND (? OR text = ?)";
-            if entry.message_id.is_none()
-                || value::<i64>(db, sql, params![run, self.role != Role::Owner, entry.text])?
-                    .is_none()
-            {
-                log::append(db, run, entry)?;
-            }
-        }
-        let steps_before =
-            if let Role::Member { steps_before } = self.role { steps_before } else { 0 };
-        for step in unsaved.steps.values() {
-            db.prepare_cached("REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-                params![
-                    run,
-                    steps_before + step.position,
-                    step.name,
-                    step.state.as_str(),
-                    step.rows,
-                    step.sqlstate,
-                    step.started_at.0,
-                    step.finished_at.map(Moment::unix_millis)
-                ],
-            )?;
-        }
-        if !unsaved.info.is_empty() {
-            let stored =
-                rows(db, "SELECT info FROM runs WHERE id = ?", [run], |row| json(row, "info"))?;
-            let mut info: serde_json::Map<_, _> = stored.into_iter().next().unwrap_or_default();
-            info.extend(unsaved.info.clone());
-            info.retain(|_, value| !value.is_null());
-            db.execute(
-                "UPDATE runs SET info = ? WHERE id = ?",
-                params![serde_json::to_string(&info)?, run],
-            )?;
-        }
-        if let Some((end, by)) = unsaved.end.as_ref().filter(|_| self.role == Role::Owner) {
-            requests::note_end(
-                db,
-                run,
-                end.mode.as_str(),
-                end.reason.as_str(),
-                by,
-                end.note.as_deref(),
-            )?;
-        }
-        let step = unsaved
-            .steps
-            .values()
-            .max_by_key(|step| (step.started_at, step.state == super::State::Running))
-            .map(|step| &step.name);
-        let sqlstate = unsaved.sqlstate.as_ref().map(|state| state.as_str());
-        db.execute(
-            "UPDATE runs SET heartbeat_at = ?, row_count = row_count + ?, warnings = warnings + ?,
-                             step = coalesce(?, step), sqlstate = coalesce(?, sqlstate) WHERE id = ?",
-            params![Moment::now().0, unsaved.rows, unsaved.warnings, step, sqlstate, run],
-        )?;
-        Ok(())
+    pub(super) fn folder(&self) -> PathBuf {
+        bell::folder(&self.registry.home, self.token)
     }
 
-    /// Stops the thread and lets go of the run. No request reaches the job after this.
-    pub(super) fn release(&self) {
+    /// Ends the process's part in the run. Only the first call counts, and none in a forked child.
+    pub(super) fn finish(&self, ending: &Ending, route: Route) -> Result<()> {
+        if self.pid != std::process::id() {
+            return Ok(());
+        }
+        // A second caller is about to exit the process, so it must wait for the first.
+        let _one_at_a_time = lock(&self.finishing);
+        if self.closed.swap(true, Ordering::SeqCst) {
+            return Ok(());
+        }
+        let Ending { state, exit_code, sqlstate, message } = ending.clone();
+        let journal = Journal::of(&self.job);
+        journal.advance_step(0, state, sqlstate);
+        if self.role != Role::Owner && state == State::Stopped {
+            let _ = std::fs::write(self.folder().join(MEMBER_STOPPED), "");
+        }
+        let mut book = journal.book();
+        book.note_end(&self.job);
+        book.unsaved.sqlstate =
+            sqlstate.map(|state| state.to_string()).or(book.unsaved.sqlstate.take());
+        book.unsaved.outcome =
+            Some(Outcome { state, exit_code: Some(exit_code), message, at: Moment::now() });
+        drop(book);
+
+        // A member's note would lie unread until the whole run is over, so it waits its turn.
+        let registry = if self.role == Role::Owner {
+            self.registry.impatient()
+        } else {
+            self.registry.clone()
+        };
+        let saved =
+            route == Route::Database && self.save(&registry, |db| registry.prune_some(db)).is_ok();
+        let recorded = if saved { Ok(()) } else { self.leave_note(&journal) };
         lock(&self.held).take();
         self.bell.take_down();
-        if self.role == Role::Owner {
-            let _ = std::fs::remove_dir_all(bell::folder(&self.registry.home, self.token));
+        if saved && self.role == Role::Owner {
+            let _ = std::fs::remove_dir_all(self.folder());
         }
         self.bell.nudge();
+        // Once this lock is had, no request reaches the job any more.
         drop(lock(&self.hearing));
-        Journal::of(&self.job).book().turn_page();
+        journal.book().turn_page();
+        if saved {
+            self.registry.tidy();
+        }
+        recorded
+    }
+
+    fn leave_note(&self, journal: &Journal) -> Result<()> {
+        let _no_save_meanwhile = lock(&self.saving);
+        let unsaved = std::mem::take(&mut journal.book().unsaved);
+        if self.role != Role::Owner && unsaved.is_empty() {
+            return Ok(());
+        }
+        unsaved
+            .leave_note(&self.folder(), self.role)
+            .map_err(|error| self.registry.blame(error.into()))
     }
 }

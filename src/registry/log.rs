@@ -1,7 +1,7 @@
 //! Each run's log.
 
 use rusqlite::{Connection, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::store::{rows, value};
 use super::{Moment, Registry, Result, words};
@@ -31,7 +31,7 @@ impl Level {
 }
 
 /// One line of a run's log.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LogEntry {
     /// Its place in the log, from 1.

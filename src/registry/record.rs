@@ -4,16 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use rusqlite::{Connection, Params, Row, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::alive::{Locks, Token};
-use super::log::{self, Level, LogEntry};
+use super::alive::Token;
 use super::store::{json, rows};
-use super::{Error, Moment, Registry, Result, bell, words};
-use crate::end::Mode;
-use crate::end::exit::ENDED;
-
-const CRASHED: &str = "the process went away without finishing the run";
+use super::unsaved::Outcome;
+use super::{Dead, Error, Moment, Registry, Result, words};
 
 words! {
     /// Where a run stands.
@@ -105,51 +101,57 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
-    /// The record of a run whose process is gone. One that was told to exit at once has obeyed.
-    fn lost(self) -> Self {
-        let over = Self { finished_at: Some(self.heartbeat_at), waiting_for: None, ..self };
-        if over.end_mode.as_deref() == Some(Mode::Immediate.as_str()) {
-            Self { state: State::Stopped, exit_code: Some(ENDED), ..over }
-        } else {
-            Self { state: State::Crashed, message: Some(CRASHED.into()), ..over }
+    /// The record as it is once its process is known to be gone.
+    fn settled(self, dead: &Dead) -> Self {
+        match dead.outcome(self.lock, self.state).cloned() {
+            None => self,
+            Some(Outcome { state, exit_code, message, at }) => {
+                Self { state, exit_code, message, finished_at: Some(at), waiting_for: None, ..self }
+            }
         }
     }
 
+    /// In the order of `from_row`, since finding columns by name is slow.
+    const COLUMNS: &str = "name, id, key, state, waiting_for, subsystem, database, pid, parent,
+        step, row_count, warnings, created_at, started_at, heartbeat_at,
+        finished_at, end_mode, end_reason, ended_by, end_note, sqlstate,
+        message, exit_code, params, info, lock, bell";
+
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         Ok(Self {
-            name: row.get("name")?,
-            run: row.get("id")?,
-            key: row.get("key")?,
-            state: row.get("state")?,
-            waiting_for: row.get("waiting_for")?,
-            subsystem: row.get("subsystem")?,
-            database: row.get("database")?,
-            pid: row.get("pid")?,
-            parent: row.get("parent")?,
-            step: row.get("step")?,
-            rows: row.get("row_count")?,
-            warnings: row.get("warnings")?,
-            created_at: row.get("created_at")?,
-            started_at: row.get("started_at")?,
-            heartbeat_at: row.get("heartbeat_at")?,
-            finished_at: row.get("finished_at")?,
-            end_mode: row.get("end_mode")?,
-            end_reason: row.get("end_reason")?,
-            ended_by: row.get("ended_by")?,
-            end_note: row.get("end_note")?,
-            sqlstate: row.get("sqlstate")?,
-            message: row.get("message")?,
-            exit_code: row.get("exit_code")?,
-            params: json(row, "params")?,
-            info: json(row, "info")?,
-            lock: row.get("lock")?,
-            bell: row.get("bell")?,
+            name: row.get(0)?,
+            run: row.get(1)?,
+            key: row.get(2)?,
+            state: row.get(3)?,
+            waiting_for: row.get(4)?,
+            subsystem: row.get(5)?,
+            database: row.get(6)?,
+            pid: row.get(7)?,
+            parent: row.get(8)?,
+            step: row.get(9)?,
+            rows: row.get(10)?,
+            warnings: row.get(11)?,
+            created_at: row.get(12)?,
+            started_at: row.get(13)?,
+            heartbeat_at: row.get(14)?,
+            finished_at: row.get(15)?,
+            end_mode: row.get(16)?,
+            end_reason: row.get(17)?,
+            ended_by: row.get(18)?,
+            end_note: row.get(19)?,
+            sqlstate: row.get(20)?,
+            message: row.get(21)?,
+            exit_code: row.get(22)?,
+            params: json(row, 23)?,
+            info: json(row, 24)?,
+            lock: row.get(25)?,
+            bell: row.get(26)?,
         })
     }
 }
 
 /// One step of a run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepRecord {
     /// Its place in the run, from 1.
@@ -186,21 +188,6 @@ impl fmt::Display for Which {
     }
 }
 
-/// The runs that were found dead, for a reader that may be unable to record it.
-pub(crate) struct Dead(Vec<Token>);
-
-impl Dead {
-    /// A run changes its lock or finishes before it lets go, so one that still shows a lock that
-    /// was free earlier has crashed.
-    pub(crate) fn has(&self, lock: Token, state: State) -> bool {
-        !state.is_final() && self.0.contains(&lock)
-    }
-
-    fn mark(&self, run: RunRecord) -> RunRecord {
-        if self.has(run.lock, run.state) { run.lost() } else { run }
-    }
-}
-
 impl Registry {
     /// One run.
     pub fn run(&self, which: &Which) -> Result<RunRecord> {
@@ -210,7 +197,7 @@ impl Registry {
             Which::Job(name) => {
                 let mut runs =
                     select(db, "WHERE finished_at IS NULL AND +name = ? ORDER BY id", [name])?;
-                runs.retain(|run| !dead.has(run.lock, run.state));
+                runs.retain(|run| !dead.state(run.lock, run.state).is_final());
                 if runs.is_empty() {
                     select(db, "WHERE name = ? ORDER BY id DESC LIMIT 1", [name])
                 } else {
@@ -220,7 +207,7 @@ impl Registry {
         });
         found?
             .pop()
-            .map(|run| dead.mark(run))
+            .map(|run| run.settled(&dead))
             .ok_or_else(|| Error::NotFound(format!("there is no {which}")))
     }
 
@@ -269,6 +256,7 @@ impl Registry {
     #[cfg(feature = "cli")]
     pub(crate) fn completed(&self, name: &str, key: &str) -> Result<Option<i64>> {
         let sql = "SELECT id FROM runs WHERE name = ? AND key = ? AND state = 'completed' ORDER BY id DESC";
+        self.dead()?;
         self.read(|db| super::store::value(db, sql, [name, key]))
     }
 
@@ -281,62 +269,16 @@ impl Registry {
         Ok(self
             .read(|db| select(db, clause, params))?
             .into_iter()
-            .map(|run| dead.mark(run))
+            .map(|run| run.settled(&dead))
             .collect())
-    }
-
-    /// Call it before taking the snapshot that it is applied to.
-    pub(crate) fn dead(&self) -> Result<Dead> {
-        self.read(|db| Ok(Dead(self.unheld(db)?.into_iter().map(|(_, lock)| lock).collect())))
-    }
-
-    /// Puts a crash that a reader has noticed into the run's log, if that is easily done.
-    #[cfg(feature = "cli")]
-    pub(crate) fn record_crash(&self, run: &RunRecord) {
-        if run.state == State::Crashed {
-            let _ = self.impatient().write(|db| self.reap(db));
-        }
-    }
-
-    /// Records the crashes. The write lock keeps the runs from finishing meanwhile.
-    pub(super) fn reap(&self, db: &Connection) -> Result<()> {
-        for (run, _) in self.unheld(db)? {
-            let Some(lost) = select(db, "WHERE id = ?", [run])?.pop().map(RunRecord::lost) else {
-                continue;
-            };
-            let sql = "UPDATE runs SET state = ?, finished_at = ?, waiting_for = NULL, message = ?, exit_code = ?
-                       WHERE id = ?";
-            db.execute(
-                sql,
-                params![
-                    lost.state.as_str(),
-                    lost.finished_at.map(Moment::unix_millis),
-                    lost.message,
-                    lost.exit_code,
-                    run
-                ],
-            )?;
-            log::append(
-                db,
-                run,
-                &LogEntry::new(Level::Error, &format!("{}: {CRASHED}", lost.state)),
-            )?;
-            let _ = std::fs::remove_dir_all(bell::folder(&self.home, lost.bell));
-        }
-        Ok(())
-    }
-
-    fn unheld(&self, db: &Connection) -> Result<Vec<(i64, Token)>> {
-        let sql = "SELECT id, lock FROM runs WHERE finished_at IS NULL";
-        let mut runs = rows(db, sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        if !runs.is_empty() {
-            let locks = Locks::open(&self.home)?;
-            runs.retain(|&(_, lock)| !locks.is_held(lock));
-        }
-        Ok(runs)
     }
 }
 
 pub(super) fn select(db: &Connection, clause: &str, params: impl Params) -> Result<Vec<RunRecord>> {
-    rows(db, &format!("SELECT * FROM runs {clause}"), params, RunRecord::from_row)
+    rows(
+        db,
+        &format!("SELECT {} FROM runs {clause}", RunRecord::COLUMNS),
+        params,
+        RunRecord::from_row,
+    )
 }

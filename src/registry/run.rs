@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 use rusqlite::params;
@@ -10,19 +9,16 @@ use rusqlite::params;
 use super::admission::{Standing, note_refusal};
 use super::alive::Token;
 use super::journal::Journal;
-use super::link::{Link, Role};
+use super::link::{Link, MEMBER_STOPPED, Role, Route};
 use super::store::value;
 use super::{
-    DEFAULT_SUBSYSTEM, Error, Level, LogEntry, Moment, Registry, Result, RunRecord, State, Which,
-    bell, check_name, log,
+    DEFAULT_SUBSYSTEM, Error, Level, Moment, Registry, Result, RunRecord, State, Which, check_name,
 };
 use crate::end::exit::ENDED;
 use crate::end::{Job, SqlState};
 
 /// Tells a child which run started it.
 pub(crate) const RUN_VARIABLE: &str = "JOBEND_RUN";
-/// Left in the bell's folder by a member that was stopped.
-const MEMBER_STOPPED: &str = "stopped";
 
 /// A run that is yet to begin. See [`Run::named`].
 #[derive(Clone, Debug)]
@@ -93,7 +89,9 @@ impl Launch {
             Err(error @ Error::Storage { .. }) => {
                 let reader = registry.impatient();
                 let refusal = reader.dead().and_then(|dead| {
-                    reader.read(|db| self.refusal(db, |run| !dead.has(run.lock, run.state)))
+                    reader.read(|db| {
+                        self.refusal(db, |run| !dead.state(run.lock, run.state).is_final())
+                    })
                 });
                 Err(refusal.ok().flatten().unwrap_or_else(|| registry.blame(error)))
             }
@@ -195,7 +193,7 @@ impl Run {
         journal.exit_hook.get_or_init(|| {
             link.job.before_exit(move || {
                 if let Some(link) = weak.upgrade().and_then(|journal| journal.link()) {
-                    let _ = link.finish(&Ending::of_code(ENDED));
+                    let _ = link.finish(&Ending::of_code(ENDED), Route::Note);
                 }
             });
         });
@@ -244,7 +242,7 @@ impl Run {
     }
 
     pub(crate) fn close(&self, ending: &Ending) -> Result<()> {
-        self.link.finish(ending)
+        self.link.finish(ending, Route::Database)
     }
 
     pub(crate) fn admit(&mut self, on_wait: &mut dyn FnMut(&str)) -> Result<()> {
@@ -261,7 +259,7 @@ impl Run {
 
     /// Whether a process that joined this run was ended with work left.
     pub(crate) fn member_was_stopped(&self) -> bool {
-        bell::folder(&self.link.registry.home, self.link.token).join(MEMBER_STOPPED).exists()
+        self.link.folder().join(MEMBER_STOPPED).exists()
     }
 
     pub(crate) fn outlast_end(&self) -> bool {
@@ -272,17 +270,12 @@ impl Run {
         self.link.suspend(&self.launch.subsystem, why)
     }
 
-    pub(crate) fn record(&self) -> Result<RunRecord> {
-        self.link.registry.run(&Which::Run(self.link.run))
-    }
-
-    /// This run finishes the work of the one before, so it counts for that one's slot.
-    pub(crate) fn note_resume(&self) {
-        let (Launch { name, key, database, .. }, run) = (&self.launch, self.link.run);
+    /// This run finishes the work of an `earlier` one, so it counts for that one's slot.
+    pub(crate) fn note_resume(&self, earlier: i64) {
+        let (Launch { name, key, .. }, run) = (&self.launch, self.link.run);
         let _ = self.link.save(&self.link.registry, |db| {
-            let sql = "SELECT counts_at FROM runs WHERE name = ? AND key IS ? AND database IS ? AND id < ?
-                       AND started_at IS NOT NULL ORDER BY id DESC LIMIT 1";
-            let earlier = value::<Moment>(db, sql, params![name, key, database, run])?;
+            let sql = "SELECT counts_at FROM runs WHERE id = ? AND name = ? AND key IS ?";
+            let earlier = value::<Moment>(db, sql, params![earlier, name, key])?;
             if let Some(earlier) = earlier.filter(|&earlier| earlier != self.launch.counts_at()) {
                 db.execute("UPDATE runs SET counts_at = ? WHERE id = ?", params![earlier.0, run])?;
                 note_refusal(db, name, self.launch.counts_at(), "still_running")?;
@@ -295,43 +288,5 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         let _ = self.close(&Ending::of_code(if self.link.job.is_ending() { ENDED } else { 1 }));
-    }
-}
-
-impl Link {
-    /// Only the first call counts, and none in a forked child.
-    pub(super) fn finish(&self, ending: &Ending) -> Result<()> {
-        if self.pid != std::process::id() {
-            return Ok(());
-        }
-        // A second caller is about to exit the process, so it must wait for the first.
-        let _one_at_a_time = crate::end::lock(&self.finishing);
-        if self.closed.swap(true, Ordering::SeqCst) {
-            return Ok(());
-        }
-        let Ending { state, exit_code, sqlstate, message } = ending;
-        Journal::of(&self.job).advance_step(0, *state, *sqlstate);
-        if self.role != Role::Owner && *state == State::Stopped {
-            let _ = std::fs::write(
-                bell::folder(&self.registry.home, self.token).join(MEMBER_STOPPED),
-                "",
-            );
-        }
-        let recorded = self.save(&self.registry, |db| {
-            let sqlstate = sqlstate.as_ref().map(SqlState::as_str);
-            let sql = "UPDATE runs SET sqlstate = coalesce(?, sqlstate), message = coalesce(?, message) WHERE id = ?";
-            db.execute(sql, params![sqlstate, message, self.run])?;
-            if self.role == Role::Owner {
-                let sql = "UPDATE runs SET state = ?, exit_code = ?, finished_at = ?, waiting_for = NULL WHERE id = ?";
-                db.execute(sql, params![state.as_str(), exit_code, Moment::now().0, self.run])?;
-                let text = message.as_ref().map_or_else(|| state.to_string(), |message| format!("{state}: {message}"));
-                log::append(db, self.run, &LogEntry::new(if *state == State::Failed { Level::Error } else { Level::Info }, &text))?;
-                self.registry.prune_some(db)?;
-            }
-            Ok(())
-        });
-        self.release();
-        self.registry.tidy();
-        recorded
     }
 }

@@ -15,8 +15,8 @@ use std::{env, io, thread};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
-use super::alive::random;
-use super::{Error, Result};
+use super::alive::{self, random};
+use super::{Error, Result, fork};
 use crate::end::Job;
 
 const FORMAT: i64 = 1;
@@ -99,9 +99,12 @@ impl Registry {
     /// Folds a long write-ahead log into the database. This syncs, so writers call it last.
     pub(crate) fn tidy(&self) {
         if self.wal().is_some_and(|wal| wal.len() > LONGEST_WAL) {
+            let _no_fork = fork::hold_off();
             // If somebody is in the way, the next writer will do it.
-            let _ =
-                self.connect(false).map(|db| db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+            let _ = self.connect(false).and_then(|db| {
+                db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+                self.sweep(&db)
+            });
         }
     }
 
@@ -127,6 +130,7 @@ impl Registry {
     ) -> Result<T> {
         let mut connection = None;
         let mut attempt = || {
+            let _no_fork = fork::hold_off();
             let db = match &mut connection {
                 Some(db) => db,
                 none => none.insert(self.connect(writing)?),
@@ -134,9 +138,11 @@ impl Registry {
             db.execute_batch(if writing { "BEGIN IMMEDIATE" } else { "BEGIN" })?;
             let result =
                 work(db).and_then(|value| Ok(db.execute_batch("COMMIT").map(|()| value)?));
-            if result.is_err() {
-                let _ = db.execute_batch("ROLLBACK");
+            if self.job.is_some() && result.is_ok() {
+                alive::keep_wal_index(&self.home.join("registry.db-shm"));
             }
+            // Closing rolls back. Only a wait for the write lock keeps its connection.
+            connection = None;
             result
         };
         let mut progress = (None, Instant::now());
@@ -270,7 +276,7 @@ pub(crate) fn value<T: rusqlite::types::FromSql>(
 /// A column that holds JSON.
 pub(crate) fn json<T: serde::de::DeserializeOwned>(
     row: &Row<'_>,
-    column: &str,
+    column: impl rusqlite::RowIndex,
 ) -> rusqlite::Result<T> {
     serde_json::from_str(&row.get::<_, String>(column)?)
         .map_err(|error| rusqlite::types::FromSqlError::Other(error.into()).into())

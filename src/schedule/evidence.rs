@@ -61,10 +61,9 @@ impl Evidence {
                        coalesce((SELECT max(counts_at) FROM runs WHERE name = ?1 AND counts_at < ?2), ?2)
                    ORDER BY counts_at";
         let mut launches = rows(db, sql, params![name, span.start.0, span.end.0], |row| {
-            let (mut state, mut finished_at) = (row.get(2)?, row.get::<_, Option<Moment>>(7)?);
-            if dead.has(row.get(3)?, state) {
-                (state, finished_at) = (State::Crashed, row.get(6)?);
-            }
+            let state = dead.state(row.get(3)?, row.get(2)?);
+            let last_heard = Some(row.get(6)?).filter(|_| state.is_final());
+            let finished_at = row.get::<_, Option<Moment>>(7)?.or(last_heard);
             busy.push(row.get(4)?..finished_at.unwrap_or(Moment::MAX));
             let started = row.get::<_, Option<Moment>>(5)?.is_some();
             let by_outage =
@@ -89,6 +88,10 @@ impl Evidence {
             Ok(row.get(0)?..row.get::<_, Option<Moment>>(1)?.unwrap_or(Moment::MAX))
         })?;
         Ok(Self { launches, busy, outages })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.launches.len()
     }
 
     /// What the launches that count for a slot made of it. A completed run settles the matter;

@@ -3,10 +3,13 @@
 //! The report is an iterator that goes job by job, so that its memory does not grow with the
 //! number of slots, and so that it holds no lock on the registry while its reader is slow.
 
+use std::collections::VecDeque;
 use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
+
+use rusqlite::Connection;
 
 use super::Version;
 use super::calendar::{Calendars, Verdict};
@@ -14,6 +17,9 @@ use super::cron::{Due, Dues};
 use super::evidence::{Cause, Evidence};
 use crate::registry::store::value;
 use crate::registry::{Dead, Error, Moment, Registry, Result};
+
+const VERSIONS_AT_ONCE: usize = 64;
+const LAUNCHES_AT_ONCE: usize = 10_000;
 
 /// A time at which a job was due.
 #[derive(Clone, Debug)]
@@ -31,7 +37,7 @@ pub(crate) struct Report {
     versions: std::vec::IntoIter<Version>,
     span: Range<Moment>,
     now: Moment,
-    current: Option<Walk>,
+    walks: VecDeque<Walk>,
     /// The jobs whose early slots were left out because their history has been pruned.
     pub forgotten: Vec<(String, Moment)>,
 }
@@ -41,6 +47,7 @@ struct Walk {
     version: Arc<Version>,
     dues: Peekable<Dues>,
     end: Moment,
+    horizon: Option<Moment>,
     evidence: Evidence,
 }
 
@@ -73,7 +80,7 @@ impl Report {
             versions,
             span,
             now,
-            current: None,
+            walks: VecDeque::new(),
             forgotten: Vec::new(),
         })
     }
@@ -89,25 +96,45 @@ impl Report {
         self.span.start.max(earliest.unwrap_or(self.span.end))..self.span.end
     }
 
-    fn walk(&mut self, version: Version) -> Result<Option<Walk>> {
-        let (start, end) = (self.span.start.max(version.since), self.span.end.min(version.until));
-        if start >= end {
-            return Ok(None);
-        }
-        // Slots just after the end still bound the time in which a launch counts for the last one.
-        let reach = end.plus(late(&version)).min(self.now.plus(Duration::from_secs(1)));
-        let (horizon, evidence) = self.registry.read(|db| {
-            let horizon = value(db, "SELECT until FROM horizons WHERE name = ?", [&version.name])?;
-            let subsystem = version.schedule.subsystem.as_deref();
-            Ok((
-                horizon,
-                Evidence::load(db, &self.dead, &version.name, subsystem, &(start..reach))?,
-            ))
+    /// Reads the history of the next few versions. Opening the registry costs more than a quiet
+    /// job's history does, so they share one connection.
+    fn read_ahead(&mut self) -> Result<()> {
+        let batch = self.registry.read(|db| {
+            let (mut batch, mut launches) = (Vec::new(), 0);
+            for version in self.versions.as_slice().iter().take(VERSIONS_AT_ONCE) {
+                let walk = self.walk(db, version)?;
+                launches += walk.evidence.len();
+                batch.push(walk);
+                if launches > LAUNCHES_AT_ONCE {
+                    break;
+                }
+            }
+            Ok(batch)
         })?;
-        let horizon = horizon.filter(|&horizon: &Moment| horizon > start);
-        self.forgotten.extend(horizon.map(|horizon| (version.name.clone(), horizon)));
-        let dues = version.cron()?.between(horizon.unwrap_or(start)..reach).peekable();
-        Ok(Some(Walk { version: Arc::new(version), dues, end, evidence }))
+        self.versions.nth(batch.len() - 1);
+        let forgotten =
+            batch.iter().filter_map(|walk| Some((walk.version.name.clone(), walk.horizon?)));
+        self.forgotten.extend(forgotten);
+        self.walks = batch.into();
+        Ok(())
+    }
+
+    fn walk(&self, db: &Connection, version: &Version) -> Result<Walk> {
+        let (start, end) = (self.span.start.max(version.since), self.span.end.min(version.until));
+        // Slots just after the end still bound the time in which a launch counts for the last one.
+        let reach = end.plus(late(version)).min(self.now.plus(Duration::from_secs(1)));
+        let horizon = value(db, "SELECT until FROM horizons WHERE name = ?", [&version.name])?;
+        let horizon = horizon.filter(|&horizon: &Moment| start < end && start < horizon);
+        let span = horizon.unwrap_or(start)..reach;
+        let evidence = Evidence::load(
+            db,
+            &self.dead,
+            &version.name,
+            version.schedule.subsystem.as_deref(),
+            &span,
+        )?;
+        let dues = version.cron()?.between(span).peekable();
+        Ok(Walk { version: Arc::new(version.clone()), dues, end, horizon, evidence })
     }
 }
 
@@ -149,15 +176,16 @@ impl Iterator for Report {
 
     fn next(&mut self) -> Option<Result<Slot>> {
         loop {
-            if let Some(slot) =
-                self.current.as_mut().and_then(|walk| walk.next(&self.calendars, self.now))
-            {
-                return Some(Ok(slot));
-            }
-            let version = self.versions.next()?;
-            match self.walk(version) {
-                Ok(walk) => self.current = walk,
-                Err(error) => return Some(Err(error)),
+            match self.walks.front_mut().map(|walk| walk.next(&self.calendars, self.now)) {
+                Some(Some(slot)) => return Some(Ok(slot)),
+                Some(None) => drop(self.walks.pop_front()),
+                None if self.versions.len() == 0 => return None,
+                None => {
+                    if let Err(error) = self.read_ahead() {
+                        self.versions = Vec::new().into_iter();
+                        return Some(Err(error));
+                    }
+                }
             }
         }
     }

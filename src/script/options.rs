@@ -23,6 +23,8 @@ pub(crate) struct Options {
     pub params: BTreeMap<String, String>,
     pub unfinished: Unfinished,
     pub step_timeout: Option<Duration>,
+    /// A statement that changes more rows than this ends the job.
+    pub max_rows: Option<u64>,
     pub repeat: Option<Duration>,
     pub format: Format,
     /// Extra variables for `.shell`.

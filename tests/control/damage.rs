@@ -106,6 +106,18 @@ fn a_signal_ends_the_wait_for_a_locked_registry() {
 }
 
 #[test]
+fn a_run_that_finishes_while_the_registry_is_locked_is_recorded_later() {
+    let shop = shop();
+    let job = shop.launch("job", State::Running, "run job.sql --db a.db");
+    shop.until_file("busy");
+    let holder = DAMAGE[4](&shop);
+    shop.write("go", "");
+    job.wait().exits(0);
+    drop(holder);
+    assert_eq!((shop.record("job").state, shop.record("job").rows), (State::Completed, 2));
+}
+
+#[test]
 fn a_full_registry_runs_the_job_and_still_honours_an_ended_subsystem() {
     let shop = shop();
     shop.write("go", "");

@@ -48,6 +48,14 @@ fn a_step_that_is_over_the_row_limit_by_itself_is_a_failure() {
 }
 
 #[test]
+fn a_runaway_statement_is_stopped_at_the_row_limit() {
+    let shop = shop();
+    shop.write("runaway.sql", "INSERT INTO copy VALUES (0);\nINSERT INTO copy SELECT value FROM generate_series(1, 1e15);");
+    shop.call("run runaway.sql --db a.db --max-rows 1000").exits(1).says("one step is over it");
+    assert_eq!(shop.number("a.db", "SELECT count(*) FROM copy"), 1);
+}
+
+#[test]
 fn a_warning_limit_stops_a_run_and_fails_one_that_cannot_advance() {
     let shop = shop();
     shop.write("warn.sql", "INSERT INTO copy SELECT job_log('warn', 'odd');\n".repeat(3));

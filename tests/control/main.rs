@@ -8,6 +8,7 @@ mod calendars;
 mod damage;
 mod ending;
 mod exec;
+mod hosts;
 mod limits;
 mod missed;
 mod outages;

@@ -64,6 +64,14 @@ fn calendars_decide_which_slots_of_a_downtime_were_missed() {
 }
 
 #[test]
+fn each_of_many_schedules_is_reported_once() {
+    let shop = Shop::new();
+    let names: Vec<String> = (100..170).map(|number| format!("job{number}")).collect();
+    names.iter().for_each(|name| daily(&shop, name, "true"));
+    assert_eq!(column(&shop.json("missed --to 2020-01-02"), "name"), names);
+}
+
+#[test]
 fn days_are_judged_in_the_schedule_s_zone() {
     let shop = Shop::new();
     shop.ok("calendar add holiday --dates 2024-02-29");
@@ -240,7 +248,7 @@ fn catching_up_runs_each_slot_once_in_order_under_its_own_key() {
         "job.sql",
         "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (substr(job_param('key'), 10, 1));",
     );
-    daily(&shop, "job", "jobend run job.sql --db a.db");
+    daily(&shop, "job", "jobend run job.sql --db a.db --detach");
     daily(&shop, "renamed", "jobend run job.sql --db b.db --key scheduled");
     shop.call("catch-up").exits(2).says("more than 1000 slots");
     assert_eq!(shop.ok(&format!("catch-up {THREE_DAYS} --dry-run")).stdout.lines().count(), 7);

@@ -14,6 +14,7 @@ mod memory;
 mod raw;
 mod rehearsal;
 mod replay;
+mod runaway;
 mod series;
 mod split;
 mod store;
@@ -58,6 +59,7 @@ pub(super) struct Sqlite {
     store: Store,
     memory: Memory,
     counters: Counters,
+    runaway: runaway::Runaway,
     step: InHand,
     /// Finished steps that wrote no file, whose records go with the next that does.
     waiting: Vec<Record>,
@@ -88,13 +90,16 @@ impl Sqlite {
             .map(|data| RunLock::take(data, &options.name))
             .transpose()?
             .flatten();
-        let db = Db::new(files::open(options)?, job, &options.params, true)?;
+        let mut connection = files::open(options)?;
+        let runaway = runaway::Runaway::install(&mut connection, job, options.max_rows)?;
+        let db = Db::new(connection, job, &options.params, true)?;
         Ok(Self {
             inserts: Inserts::default(),
             options: options.clone(),
             files: db.files()?,
             memory: Memory::default(),
             counters: Counters::install(&db.connection)?,
+            runaway,
             step: InHand::default(),
             created: Vec::new(),
             waiting: Vec::new(),

@@ -109,7 +109,9 @@ impl Sqlite {
     ) -> Result<u64, Error> {
         self.step.count_statement();
         let before = self.db.connection.total_changes();
+        self.runaway.watch(true);
         let executed = self.execute_noting(statement, results);
+        self.runaway.watch(false);
         self.step.is_spoilt = executed.is_err() && !raw::blames_statement(&self.db.connection);
         let changed = self.db.connection.total_changes() - before;
         if executed? {
