@@ -27,6 +27,9 @@ pub mod sqlite;
 
 pub use end::{End, Job, Mode, Reason, Request, SqlError, SqlState, Subscription};
 pub use functions::Session;
+#[cfg(all(feature = "sqlite", feature = "registry"))]
+#[doc(hidden)]
+pub use script::hosted::serve_host;
 #[cfg(feature = "sqlite")]
 pub use script::{
     checkpoint::Unfinished,

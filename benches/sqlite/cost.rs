@@ -106,6 +106,8 @@ pub fn run_workloads(database: &Path) {
         for (_, query) in QUERIES {
             for check in ["", CHECKS[0].1, CHECKS[1].1] {
                 let mut statement = db.prepare(&query.replace("{}", check)).unwrap();
+                // Once to fill the page cache.
+                drain(statement.query([]).unwrap());
                 counted(&mut || drain(statement.query([]).unwrap()));
             }
         }

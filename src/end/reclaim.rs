@@ -30,10 +30,15 @@ fn keep_looking() {
     watcher::at(Instant::now() + WHILE_IDLE, look).detach();
 }
 
+#[inline]
+pub(crate) fn is_due() -> bool {
+    DUE.load(Relaxed)
+}
+
 /// Called as a statement starts.
 #[inline]
 pub(crate) fn if_due() {
-    if DUE.load(Relaxed) {
+    if is_due() {
         look_now_and_soon();
     }
 }

@@ -143,6 +143,12 @@ impl Session {
         self.told_of_end.swap(false, Relaxed)
     }
 
+    /// Forgets what an earlier run's end has left here.
+    pub(crate) fn forget_ends(&self) {
+        self.take_told_of_end();
+        lock(&self.last_failure).take_if(|state| *state == SqlState::JOB_ENDED);
+    }
+
     pub(crate) fn set_chunk(&self, bounds: Option<[Value<'static>; 2]>) {
         *lock(&self.chunk) = bounds;
     }

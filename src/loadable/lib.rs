@@ -1,5 +1,7 @@
 //! The entry point of `libjobend`, the loadable SQLite extension.
 
+mod requests;
+
 use std::ffi::{c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
@@ -13,6 +15,15 @@ use rusqlite::ffi::{self, sqlite3, sqlite3_api_routines};
 pub extern "C" fn jobend_bridge() -> &'static engine::bridge::Bridge {
     stay_loaded();
     &engine::bridge::BRIDGE
+}
+
+/// rusqlite keeps one table of functions, which must not be used on another copy's connections.
+static HOST: AtomicPtr<sqlite3_api_routines> = AtomicPtr::new(null_mut());
+
+/// Whether the extension has been loaded into a connection, and so has a SQLite to work with.
+#[unsafe(no_mangle)]
+pub extern "C" fn jobend_has_host() -> c_int {
+    (!HOST.load(SeqCst).is_null()).into()
 }
 
 /// Adds jobend to a connection. `sqlite3_load_extension` and `sqlite3_auto_extension` both take it.
@@ -60,9 +71,6 @@ pub unsafe extern "C" fn sqlite3_extension_init(
 }
 
 unsafe fn load(db: *mut sqlite3, api: *mut sqlite3_api_routines) -> Result<(), String> {
-    /// rusqlite keeps one table of functions, which must not be used on another copy's connections.
-    static HOST: AtomicPtr<sqlite3_api_routines> = AtomicPtr::new(null_mut());
-
     // SAFETY: the version is read first, and says that the table has the later entries.
     unsafe {
         let version = (*api).libversion_number.map_or(0, |version| version());

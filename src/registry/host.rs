@@ -39,7 +39,7 @@ pub fn begin_from_environment(job: &Job) -> Result<(), SqlError> {
     Journal::of(job)
         .configure(inherited::log_level()?.unwrap_or(Level::Info), inherited::max_warnings()?);
     if let Some(name) = variable("JOBEND_JOB") {
-        match hosting.begin(job, &name, variable("JOBEND_SUBSYSTEM").as_deref()) {
+        match hosting.begin(job, launch(&name, variable("JOBEND_SUBSYSTEM").as_deref())) {
             Err(error @ Error::Invalid(_)) => return Err(error.into()),
             Err(error) => warn(&error),
             Ok(_) => {}
@@ -57,7 +57,16 @@ pub fn begin_from_environment(job: &Job) -> Result<(), SqlError> {
 
 /// The run's number, or `None` if the registry is unusable and the job goes on without it.
 pub(crate) fn begin(job: &Job, name: &str, subsystem: Option<&str>) -> Result<Option<i64>> {
-    lock(&job.local::<Hosted>().0).begin(job, name, subsystem)
+    begin_launch(job, launch(name, subsystem))
+}
+
+pub(crate) fn begin_launch(job: &Job, launch: Launch) -> Result<Option<i64>> {
+    lock(&job.local::<Hosted>().0).begin(job, launch)
+}
+
+pub(crate) fn launch(name: &str, subsystem: Option<&str>) -> Launch {
+    let launch = Run::named(name);
+    Launch { subsystem: subsystem.map_or(launch.subsystem, Into::into), ..launch }
 }
 
 /// Returns whether there was a run. Without a `state` or an exit code, the end decides.
@@ -67,6 +76,10 @@ pub(crate) fn finish(job: &Job, how: Option<Result<State, u8>>) -> Result<bool> 
         Some(Err(code)) => Ending::of_code(code),
         None => Ending::of_code(if job.is_ending() { ENDED } else { 0 }),
     };
+    finish_as(job, &ending)
+}
+
+pub(crate) fn finish_as(job: &Job, ending: &Ending) -> Result<bool> {
     let hosted = job.local::<Hosted>();
     let mut hosting = lock(&hosted.0);
     let run = hosting.run.take();
@@ -78,7 +91,7 @@ pub(crate) fn finish(job: &Job, how: Option<Result<State, u8>>) -> Result<bool> 
             link.run
         )));
     }
-    if let Some(Err(error)) = run.as_ref().map(|run| run.close(&ending)) {
+    if let Some(Err(error)) = run.as_ref().map(|run| run.close(ending)) {
         warn(&error);
     }
     // A member's end belongs to the run that it joined, and a refusal stands until a launch succeeds.
@@ -89,8 +102,8 @@ pub(crate) fn finish(job: &Job, how: Option<Result<State, u8>>) -> Result<bool> 
 }
 
 impl Hosting {
-    fn begin(&mut self, job: &Job, name: &str, subsystem: Option<&str>) -> Result<Option<i64>> {
-        if let Some(link) = Journal::of(job).link().filter(|link| link.name == name) {
+    fn begin(&mut self, job: &Job, launch: Launch) -> Result<Option<i64>> {
+        if let Some(link) = Journal::of(job).link().filter(|link| link.name == launch.name) {
             return Ok(Some(link.run));
         }
         // A child that names itself leaves its parent's run for one of its own.
@@ -100,8 +113,6 @@ impl Hosting {
         if std::mem::take(&mut self.refused) {
             job.reset();
         }
-        let mut launch = Run::named(name);
-        launch.subsystem = subsystem.map_or(launch.subsystem, Into::into);
         match Registry::from_env().and_then(|registry| begin_or_join(launch, &registry, job)) {
             Ok(run) => {
                 self.keep(run);

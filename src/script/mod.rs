@@ -6,6 +6,8 @@
 
 pub(crate) mod checkpoint;
 mod error;
+#[cfg(feature = "registry")]
+pub(crate) mod hosted;
 pub(crate) mod steps;
 
 pub(crate) use error::{Error, Kind, Place};

@@ -2,10 +2,12 @@
 //! of the program's own.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use rusqlite::Connection;
+use rusqlite::fallible_iterator::FallibleIterator;
+use rusqlite::{Batch, Connection};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::checkpoint::table::{self, Table};
@@ -36,7 +38,7 @@ impl From<&str> for Work {
 /// Why steps could not start or commit.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct StepError(Error);
+pub struct StepError(pub(super) Error);
 
 impl StepError {
     /// The SQLSTATE, if the error has one.
@@ -73,7 +75,7 @@ impl StepError {
 /// # }
 /// ```
 pub struct Steps<'c> {
-    connection: &'c Connection,
+    connection: Held<'c>,
     session: Arc<Session>,
     name: String,
     header: Header,
@@ -84,6 +86,8 @@ pub struct Steps<'c> {
     _lock: Option<RunLock>,
 }
 
+pub(super) type Held<'c> = Box<dyn Deref<Target = Connection> + 'c>;
+
 impl<'c> Steps<'c> {
     /// Takes the run lock, and starts afresh or resumes. `session` is the connection's own.
     pub fn start(
@@ -91,7 +95,15 @@ impl<'c> Steps<'c> {
         session: &Arc<Session>,
         work: impl Into<Work>,
     ) -> Result<Self, StepError> {
-        let Work { name, key, params, unfinished } = work.into();
+        Self::start_on(Box::new(connection), session, work.into())
+    }
+
+    pub(super) fn start_on(
+        connection: Held<'c>,
+        session: &Arc<Session>,
+        work: Work,
+    ) -> Result<Self, StepError> {
+        let Work { name, key, params, unfinished } = work;
         let key = key.filter(|key| !key.is_empty());
         let file = connection.path().filter(|path| !path.is_empty());
         let lock = file
@@ -181,7 +193,8 @@ impl<'c> Steps<'c> {
     /// Runs `sql`, which may be several statements, as one step. Says whether it ran.
     pub fn execute(&mut self, name: &str, sql: &str) -> Result<bool, StepError> {
         let Some(step) = self.begin_versioned(name, sql)? else { return Ok(false) };
-        step.steps.connection.execute_batch(sql).map_err(|error| step.steps.error(error.into()))?;
+        run_to_the_end(&step.steps.connection, sql)
+            .map_err(|error| step.steps.error(error.into()))?;
         step.commit().map(|()| true)
     }
 
@@ -198,13 +211,13 @@ impl<'c> Steps<'c> {
 
     fn open_transaction(&self) -> Result<(), Error> {
         self.session.job().end().map_or(Ok(()), |end| Err(end.error()))?;
-        let files = table::files(self.connection)?;
+        let files = table::files(&self.connection)?;
         let writable = files
             .keys()
             .filter(|schema| !self.connection.is_readonly(schema.as_str()).unwrap_or(false));
         let writable: Vec<&String> = writable.collect();
         if writable.iter().any(|schema| *schema != "main")
-            && !table::commit_together(self.connection, &writable)?
+            && !table::commit_together(&self.connection, &writable)?
         {
             return Err(Error::refused(
                 "an attached file would not commit together with the checkpoint: attach it with mode=ro, or do without WAL",
@@ -215,12 +228,21 @@ impl<'c> Steps<'c> {
     }
 
     fn table(&self) -> Table<'_> {
-        Table { connection: self.connection, schema: "main", job: &self.name, origin: "" }
+        Table { connection: &self.connection, schema: "main", job: &self.name, origin: "" }
     }
 
     fn error(&self, error: Error) -> StepError {
         StepError(error.or_stop(self.session.job()))
     }
+}
+
+/// `execute_batch` takes only a query's first row, and would pass a check that a later row fails.
+pub(super) fn run_to_the_end(connection: &Connection, sql: &str) -> rusqlite::Result<()> {
+    Batch::new(connection, sql).for_each(|mut statement| {
+        let mut rows = statement.query([])?;
+        while rows.next()?.is_some() {}
+        Ok(())
+    })
 }
 
 /// A step whose transaction is open. Dropping it rolls the step back.

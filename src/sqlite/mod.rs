@@ -35,7 +35,7 @@ use rusqlite::{Connection, ffi};
 use crate::end::{Job, SqlError, Subscription, lock};
 use crate::functions::Session;
 use guard::Guard;
-pub(crate) use stops::explain;
+pub(crate) use stops::{explain, report_once};
 
 /// Adds the SQL functions and the guard to a connection, for the job that is this process.
 ///
@@ -66,6 +66,36 @@ pub fn load(connection: &Connection, has_progress_handler: bool) -> rusqlite::Re
     #[cfg(feature = "registry")]
     crate::registry::begin_from_environment(job).map_err(failure)?;
     Ok(())
+}
+
+/// A connection of the host's, for a package whose language keeps the handle to itself.
+pub(crate) struct Lent {
+    connection: Connection,
+    guard: Arc<Guard>,
+}
+
+impl Lent {
+    /// The connection on which this thread started a statement last.
+    pub fn last_used() -> Option<Self> {
+        let guard = lock_wait::last_guard()?;
+        let connection = guard.handle.lend()?;
+        // A statement of ours would keep the host from closing it.
+        connection.set_prepared_statement_cache_capacity(0);
+        Some(Self { connection, guard })
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        &self.guard.session
+    }
+
+    /// Must be asked each time that the host's code has run.
+    pub fn is_closed(&self) -> bool {
+        self.guard.handle.is_closed()
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -142,7 +142,7 @@ impl<'a> Statement<'a> {
         // SAFETY: as above.
         let opcodes =
             unsafe { ffi::sqlite3_stmt_status(self.0, ffi::SQLITE_STMTSTATUS_VM_STEP, 0) };
-        self.has_run_before() && opcodes == 0
+        self.runs() != 0 && opcodes == 0
     }
 
     pub fn has_row(self) -> bool {
@@ -150,9 +150,10 @@ impl<'a> Statement<'a> {
         unsafe { ffi::sqlite3_data_count(self.0) != 0 }
     }
 
-    pub fn has_run_before(self) -> bool {
+    #[inline]
+    pub fn runs(self) -> c_int {
         // SAFETY: as above.
-        unsafe { ffi::sqlite3_stmt_status(self.0, ffi::SQLITE_STMTSTATUS_RUN, 0) != 0 }
+        unsafe { ffi::sqlite3_stmt_status(self.0, ffi::SQLITE_STMTSTATUS_RUN, 0) }
     }
 
     /// `None` for a blob handle, and while SQLite reads the schema.
@@ -237,6 +238,12 @@ impl Handle {
         self.if_open(locked)?
     }
 
+    /// The connection for use through rusqlite, which must stop once it [is closed](Self::is_closed).
+    pub fn lend(&self) -> Option<Connection> {
+        // SAFETY: the connection is open, and this value will not close it.
+        self.if_open(|db| unsafe { Connection::from_handle(db.0) }.ok())?
+    }
+
     pub fn is_closed(&self) -> bool {
         !*lock(&self.open)
     }
@@ -270,7 +277,25 @@ unsafe extern "C" fn on_commit(guard: *mut c_void) -> c_int {
     unsafe { in_hook(guard, |guard, _| guard.vetoes_commit()) }.unwrap_or(true).into()
 }
 
+/// It calls nothing in a stream of writes, and so needs no stack frame.
 unsafe extern "C" fn on_trace(
+    event: c_uint,
+    guard: *mut c_void,
+    statement: *mut c_void,
+    text: *mut c_void,
+) -> c_int {
+    let (starting, sql) = (Statement(statement.cast(), PhantomData), Sql(text.cast(), PhantomData));
+    // SAFETY: as in `in_hook`, and the STMT event passes a statement and its text.
+    unsafe {
+        if event == ffi::SQLITE_TRACE_STMT && (*guard.cast::<Guard>()).streams(starting, sql) {
+            return 0;
+        }
+        trace(event, guard, statement, text)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn trace(
     event: c_uint,
     guard: *mut c_void,
     statement: *mut c_void,

@@ -45,12 +45,11 @@ impl Stops {
 impl Guard {
     /// Records that the guard is about to fail a statement.
     pub(super) fn note_stop(&self, means: Means) {
-        static REPORTED: AtomicU64 = AtomicU64::new(u64::MAX);
         self.patrol.stand_down();
         let (job, error) = (self.session.job().clone(), self.session.stop_error());
         let epoch = job.epoch();
-        if self.host.is_foreign && REPORTED.swap(epoch, Relaxed) != epoch {
-            report(&error.to_string());
+        if self.host.is_foreign {
+            report_once(&job, &error);
         }
         let mut stop = lock(&self.stops.0);
         let (vetoed, cut_wait) =
@@ -68,6 +67,14 @@ impl Guard {
         if self.host.is_foreign && REPORTED.swap(epoch, Relaxed) != epoch {
             report("a transaction was stopped, so writes are refused until ROLLBACK or BEGIN");
         }
+    }
+}
+
+/// Says on stderr why the process's job stops, once for each end.
+pub(crate) fn report_once(job: &Job, error: &SqlError) {
+    static REPORTED: AtomicU64 = AtomicU64::new(u64::MAX);
+    if REPORTED.swap(job.epoch(), Relaxed) != job.epoch() {
+        report(&error.to_string().replace(char::is_control, " "));
     }
 }
 

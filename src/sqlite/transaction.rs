@@ -61,10 +61,15 @@ impl Transaction {
     }
 
     /// Follows a statement that is about to run.
+    #[inline]
     pub fn follow(&self, verb: Verb, in_transaction: bool) {
-        if matches!(verb, Verb::Query | Verb::Vacuum | Verb::Other) {
-            return;
+        if !matches!(verb, Verb::Query | Verb::Vacuum | Verb::Other) {
+            self.follow_control(verb, in_transaction);
         }
+    }
+
+    #[inline(never)]
+    fn follow_control(&self, verb: Verb, in_transaction: bool) {
         let state = &mut *lock(&self.state);
         let start_over = |is_open, savepoints| {
             self.trust(is_open);

@@ -19,15 +19,25 @@ pub(super) enum Verb {
 /// A savepoint's name, unquoted and in lower case.
 pub(super) type Name = Vec<u8>;
 
+/// Whether a statement with this first byte is an INSERT, an UPDATE, a DELETE or the like.
+#[inline]
+pub(super) fn begins_a_write(first: u8) -> bool {
+    matches!(first | 0x20, b'i' | b'u' | b'd')
+}
+
 impl Verb {
-    /// Whether the statement is plainly an INSERT, an UPDATE or a DELETE. This is the hot path.
     #[inline]
-    pub fn is_plain_write(mut sql: impl Iterator<Item = u8>) -> bool {
-        let first = sql.find(|&byte| byte > b' ');
-        first.is_some_and(|first| matches!(first | 0x20, b'i' | b'u' | b'd'))
+    pub fn of(sql: impl Iterator<Item = u8> + Clone) -> Self {
+        let mut start = sql.clone();
+        match start.find(|&byte| byte > b' ') {
+            Some(first) if begins_a_write(first) => Self::Other,
+            Some(b'S' | b's') if matches!(start.next(), Some(b'E' | b'e')) => Self::Query,
+            _ => Self::read(sql),
+        }
     }
 
-    pub fn of(sql: impl Iterator<Item = u8> + Clone) -> Self {
+    #[inline(never)]
+    fn read(sql: impl Iterator<Item = u8> + Clone) -> Self {
         let mut words = Words(sql);
         let Some(first) = words.skip_to_word() else { return Self::Other };
         let mut rest = words.0.clone().map(|byte| byte | 0x20);
@@ -131,12 +141,11 @@ mod tests {
             ("select 1", Verb::Query),
             ("CREATE TRIGGER t AFTER INSERT ON u BEGIN SELECT 1; END", Verb::Other),
             ("REPLACE INTO t VALUES (1)", Verb::Other),
+            ("\n  insert into t values (1)", Verb::Other),
             ("EXPLAIN COMMIT", Verb::Other),
             ("/* open", Verb::Other),
         ] {
             assert_eq!(Verb::of(sql.bytes()), verb, "{sql}");
-            assert!(!Verb::is_plain_write(sql.bytes()), "{sql}");
         }
-        assert!(Verb::is_plain_write("\n  insert into t values (1)".bytes()));
     }
 }

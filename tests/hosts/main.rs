@@ -11,6 +11,7 @@ mod hooks;
 mod host;
 mod loading;
 mod race;
+mod shell;
 mod signals;
 mod statements;
 #[path = "../support/mod.rs"]

@@ -175,38 +175,6 @@ fn a_stream_of_inserts_stops_with_every_reported_row_stored() {
     });
 }
 
-const NOT_THE_SHELL: &[Kind] = &[Kind::Python, Kind::Apsw, Kind::Node, Kind::Linked, Kind::Loaded];
-
-#[test]
-fn the_shell_stores_every_insert_that_it_does_not_report() {
-    const INSERTS: usize = 30_000;
-    for_hosts_but(NOT_THE_SHELL, |program| {
-        let mut host = program.listening();
-        host.sandbox.write("inserts.sql", "INSERT INTO new VALUES (1);\n".repeat(INSERTS));
-        let refused = host.terminate_during(".read inserts.sql").fails().errors.len();
-        host.finish().has("new", (INSERTS - refused) as i64);
-    });
-}
-
-#[test]
-fn no_row_of_an_import_under_way_is_committed() {
-    use std::io::Write;
-    for_hosts_but(NOT_THE_SHELL, |program| {
-        let mut host = program.listening();
-        assert!(host.sandbox.command("mkfifo").arg("in.csv").status().unwrap().success());
-        host.send(".import --csv in.csv new");
-        let mut file = std::fs::File::create(host.sandbox.path("in.csv")).unwrap();
-        // This is more than a pipe holds, so rows have been inserted when it returns.
-        file.write_all("1234567\n".repeat(30_000).as_bytes()).unwrap();
-        host.terminate();
-        let _ = file.write_all("1234567\n".repeat(100).as_bytes());
-        drop(file);
-        host.reply().fails();
-        host.cleans_up();
-        host.finish().has("new", 0).has("audit", 1);
-    });
-}
-
 /// In better-sqlite3 only an interrupt can stop a statement, and that lasts until cursors are closed.
 const NO_PROGRESS_HANDLER: &[Kind] = &[Kind::Shell, Kind::Node];
 

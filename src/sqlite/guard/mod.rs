@@ -16,7 +16,7 @@ mod progress;
 mod trace;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use super::Host;
@@ -42,6 +42,8 @@ pub(super) struct Guard {
     /// The address of the statement that started last. It may be gone.
     pub current: AtomicUsize,
     transaction: Transaction,
+    /// Whether that statement was a write in an open transaction, with no end pending.
+    is_streaming: Flag,
     /// Whether a commit has been let through since that statement started.
     committed: Flag,
     /// Whether the fields below, or the transaction, hold anything from an end.
@@ -57,6 +59,8 @@ pub(super) struct Guard {
     /// Whether the progress handler is called at every opcode.
     tight: Flag,
     opcodes: AtomicU32,
+    /// Whose opcodes those are, in the absence of the trace hook.
+    counted: AtomicU64,
     cursor_rows: AtomicU32,
 }
 
@@ -71,6 +75,7 @@ impl Guard {
             stops: Stops::default(),
             current: 0.into(),
             transaction: Transaction::default(),
+            is_streaming: Flag::default(),
             committed: Flag::default(),
             alert: Flag::default(),
             traced: Flag::default(),
@@ -79,6 +84,7 @@ impl Guard {
             struck: Flag::default(),
             tight: Flag::default(),
             opcodes: 0.into(),
+            counted: 0.into(),
             cursor_rows: 0.into(),
             session,
         });
@@ -123,6 +129,7 @@ impl Guard {
         } else {
             self.committed.set(true);
         }
+        self.is_streaming.set(false);
         self.transaction.left();
         if self.session.job().is_ending() {
             self.alert.set(true);

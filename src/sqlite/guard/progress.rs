@@ -1,5 +1,6 @@
 //! The progress handler, which stops statements that run long.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Guard, PERIOD};
@@ -35,6 +36,14 @@ impl Guard {
         }
         self.alert.set(true);
         let was_tight = self.tighten(db);
+        if !self.traced.get() {
+            // Nothing says that a statement has started, so the count must notice by itself. The
+            // statements that a virtual table runs for the host's own have run more often than it.
+            let running = open().min_by_key(|statement| statement.runs()).map_or(0, fingerprint);
+            if self.counted.swap(running, Relaxed) != running {
+                self.opcodes.store(0, Relaxed);
+            }
+        }
         let opcodes = self.opcodes.fetch_add(if was_tight { 1 } else { PERIOD }, Relaxed);
         // After a commit, an open statement is some other cursor, and the caller may be the write.
         let is_long = opcodes >= if self.committed.get() { 100 * PERIOD } else { PERIOD };
@@ -57,8 +66,6 @@ impl Guard {
             }
             self.struck.set(false);
             self.note_stop(Means::Interrupt);
-        }
-        if stops || (!self.traced.get() && open().next().is_none()) {
             self.opcodes.store(0, Relaxed);
             self.cursor_rows.store(0, Relaxed);
         }
@@ -79,4 +86,12 @@ impl Guard {
             }
         }
     }
+}
+
+/// Tells one run of a statement from the next statement's, which may well have the same address.
+fn fingerprint(statement: Statement<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (statement.address(), statement.runs()).hash(&mut hasher);
+    statement.sql().into_iter().flatten().take(64).for_each(|byte| hasher.write_u8(byte));
+    hasher.finish()
 }

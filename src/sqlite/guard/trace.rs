@@ -6,12 +6,24 @@ use super::{Guard, PERIOD};
 use crate::end::reclaim;
 use crate::sqlite::raw::{Db, Sql, Statement};
 use crate::sqlite::stops::Means;
-use crate::sqlite::verb::Verb;
+use crate::sqlite::verb::{self, Verb};
 
 /// The rows that a cursor may still return while other statements run between them.
 const CURSOR_ROWS: u32 = 100;
 
 impl Guard {
+    /// Lets a write pass that follows another in an open transaction, where nothing that the guard
+    /// follows can have changed. A stream of one-row inserts has room for a few dozen instructions.
+    #[inline(always)]
+    pub fn streams(&self, statement: Statement<'_>, mut sql: Sql<'_>) -> bool {
+        let streams = self.is_streaming.get() && sql.next().is_some_and(verb::begins_a_write);
+        if streams {
+            self.current.store(statement.address(), Relaxed);
+            self.patrol.be_patient();
+        }
+        streams && self.is_at_rest() && !reclaim::is_due()
+    }
+
     #[inline]
     pub fn statement_starts(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
         self.claim_thread();
@@ -19,22 +31,14 @@ impl Guard {
         reclaim::if_due();
         self.committed.set(false);
         self.current.store(statement.address(), Relaxed);
+        let (verb, in_transaction) = (Verb::of(sql), db.in_transaction());
         // The patrol hears of the statement before the flag is read, so that no end falls between.
-        if Verb::is_plain_write(sql.clone()) {
-            self.patrol.expect(!self.host.has_progress_handler);
-            if self.is_at_rest() {
-                return self.transaction.trust(db.in_transaction());
-            }
-        }
-        self.consider(db, statement, sql);
-    }
-
-    #[inline(never)]
-    fn consider(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
-        let verb = Verb::of(sql);
-        let in_transaction = db.in_transaction();
         self.patrol.expect(self.is_opaque(db, statement, &verb));
-        if self.is_at_rest() {
+        let is_at_rest = self.is_at_rest();
+        let may_stream =
+            matches!(verb, Verb::Other) && in_transaction && self.host.has_progress_handler;
+        self.is_streaming.set(may_stream && is_at_rest);
+        if is_at_rest {
             self.transaction.trust(in_transaction);
             self.transaction.follow(verb, in_transaction);
         } else {
@@ -43,13 +47,15 @@ impl Guard {
     }
 
     /// Whether the statement may call no hook for a long time, and an interrupt would do no harm.
+    #[inline]
     fn is_opaque(&self, db: Db<'_>, statement: Statement<'_>, verb: &Verb) -> bool {
         if !self.host.has_progress_handler {
             return matches!(verb, Verb::Query | Verb::Vacuum | Verb::Other);
         }
         // To look for cursors is cheap only beside the cost of preparing a statement.
-        let is_opaque =
-            *verb == Verb::Query && !statement.has_run_before() && !has_other_cursor(db, statement);
+        let is_opaque = matches!(verb, Verb::Query)
+            && statement.runs() == 0
+            && !has_other_cursor(db, statement);
         if is_opaque {
             // With its first row it becomes a cursor itself.
             db.set_trace(self, true);

@@ -1,0 +1,88 @@
+//! What only the sqlite3 shell does, and what the manual tells its users.
+
+use std::io::Write;
+
+use crate::host::{Kind, database, for_hosts_but, open};
+use crate::support::extension::EXTENSION;
+use crate::support::process::{Running, Signal};
+use crate::transactions::endless_insert;
+
+const NOT_THE_SHELL: &[Kind] = &[Kind::Python, Kind::Apsw, Kind::Node, Kind::Linked, Kind::Loaded];
+
+#[test]
+fn the_shell_stores_every_insert_that_it_does_not_report() {
+    const INSERTS: usize = 30_000;
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let mut host = program.listening();
+        host.sandbox.write("inserts.sql", "INSERT INTO new VALUES (1);\n".repeat(INSERTS));
+        let refused = host.terminate_during(".read inserts.sql").fails().errors.len();
+        host.finish().has("new", (INSERTS - refused) as i64);
+    });
+}
+
+#[test]
+fn no_row_of_an_import_under_way_is_committed() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let mut host = program.listening();
+        assert!(host.sandbox.command("mkfifo").arg("in.csv").status().unwrap().success());
+        host.send(".import --csv in.csv new");
+        let mut file = std::fs::File::create(host.sandbox.path("in.csv")).unwrap();
+        // This is more than a pipe holds, so rows have been inserted when it returns.
+        file.write_all("1234567\n".repeat(30_000).as_bytes()).unwrap();
+        host.terminate();
+        let _ = file.write_all("1234567\n".repeat(100).as_bytes());
+        drop(file);
+        host.reply().fails();
+        host.cleans_up();
+        host.finish().has("new", 0).has("audit", 1);
+    });
+}
+
+#[test]
+fn a_script_that_bails_runs_no_dot_command_after_an_end() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        for work in [&endless_insert(), "SELECT job_sleep(600);"] {
+            let sandbox = database();
+            let mut shell = Running::spawn(&mut program.command(&sandbox));
+            shell.send(".bail on\nSELECT 'listening: ' || job_listen();\n");
+            shell.wait_for("listening: 1");
+            shell.send(&format!("{work}\nSELECT check_job_end();\n.shell touch harm\n"));
+            shell.signal(Signal::TERM);
+            shell.finish().exits(1).says("SQLSTATE 38E00");
+            assert!(!sandbox.path("harm").exists());
+        }
+    });
+}
+
+#[test]
+fn the_manuals_script_cleans_up_after_a_stop_and_only_then() {
+    let manual = include_str!("../../docs/sqlite.md");
+    let script = manual.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
+    let script = script.replace("./libjobend", EXTENSION.to_str().unwrap());
+    let (before, after) = script.split_once("DELETE").unwrap();
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        for (is_ended, expected) in [(false, "0 3 0"), (true, "3 0 1")] {
+            let sandbox = database();
+            let db = open(&sandbox);
+            db.execute_batch("ALTER TABLE old RENAME TO sale; ALTER TABLE new RENAME TO archive")
+                .unwrap();
+            let mut shell = Running::spawn(&mut program.command(&sandbox));
+            shell.send(&format!("{before}.print copied\n"));
+            shell.wait_for("copied");
+            if is_ended {
+                shell.signal(Signal::TERM);
+            }
+            shell.send(&format!("DELETE{after}"));
+            shell.finish();
+            let count = |table| {
+                db.query_row(&format!("SELECT '' || count(*) FROM {table}"), [], |row| {
+                    row.get::<_, String>(0)
+                })
+            };
+            assert_eq!(
+                ["sale", "archive", "audit"].map(|table| count(table).unwrap()).join(" "),
+                expected
+            );
+        }
+    });
+}
