@@ -1,0 +1,76 @@
+"""Errors with a SQLSTATE."""
+
+import re
+from typing import Any
+
+from ._native import request
+
+_ENDED = 75
+_FAILED = 1
+
+
+class Error(Exception):
+    """A step or a job failed. `sqlstate` is set if the error has one."""
+
+    def __init__(self, message: str, sqlstate: str | None = None) -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate
+
+
+class Refused(Error):
+    """The job did not start or resume, and nothing has changed.
+
+    `exit_code` is that of `jobend run`: 69 if it is running or held already, and otherwise 2.
+    """
+
+    def __init__(self, message: str, exit_code: int = 2) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class JobEnded(SystemExit):
+    """An end stopped the work. Uncaught, it makes the process exit with 75.
+
+    As with KeyboardInterrupt, `except Exception` lets it pass.
+    """
+
+    sqlstate = "38E00"
+
+    def __init__(self, message: str, reason: str | None = None, step: str | None = None) -> None:
+        super().__init__(message)
+        self.code = _ENDED
+        #: The end's source, as `job_end_reason()` names it.
+        self.reason = reason
+        #: The step that was stopped, if the stop came in one.
+        self.step = step
+
+
+def from_reply(error: dict[str, Any], step: str | None = None) -> BaseException:
+    if error["exit_code"] == _ENDED:
+        return JobEnded(error["text"], error["reason"], step)
+    if error["exit_code"] == _FAILED:
+        return Error(error["text"], error["sqlstate"])
+    # The advice is worded for the command line.
+    text = re.sub(r"--(resume|restart)\b", r"\1=True", error["text"])
+    return Refused(text.replace("no --key", "no key").replace("--key ", "key="), error["exit_code"])
+
+
+def translate(error: BaseException) -> BaseException:
+    """Gives `JobEnded` for a driver's error that an end caused, and otherwise `error` itself.
+
+    That then has `sqlstate` set, if jobend raised it. Job blocks do this by themselves.
+    """
+    if not isinstance(error, Exception) or isinstance(error, Refused):
+        return error
+    # SQLAlchemy keeps the driver's error in `orig`.
+    cause = getattr(error, "orig", error)
+    code = getattr(cause, "sqlite_errorcode", None) or getattr(cause, "extendedresult", None)
+    found = request("explain", code=code, text=str(cause)).get("error")
+    if found is None:
+        return error
+    if found["exit_code"] == _ENDED:
+        ended = from_reply(found)
+        ended.__cause__ = error
+        return ended
+    vars(error)["sqlstate"] = found["sqlstate"]
+    return error

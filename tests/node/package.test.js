@@ -1,0 +1,67 @@
+"use strict";
+
+const assert = require("node:assert/strict");
+const { spawn } = require("node:child_process");
+const { once } = require("node:events");
+const { test } = require("node:test");
+const Database = require("better-sqlite3");
+const jobend = require("jobend");
+
+const ENDLESS = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i <> 5000 OR announce())
+  SELECT max(i) FROM n`;
+
+/** Runs `program(db, jobend, ENDLESS)` in a child, and sends SIGTERM once its SQL is under way. */
+async function terminate(program) {
+  const source = `
+    const jobend = require("jobend");
+    const db = jobend.load(new (require("better-sqlite3"))(":memory:"));
+    db.function("announce", () => require("node:fs").writeSync(1, "running\\n"));
+    db.exec("CREATE TABLE t (x); INSERT INTO t VALUES ('old')");
+    (${program})(db, jobend, ${JSON.stringify(ENDLESS)});`;
+  const child = spawn(process.execPath, ["-e", source], { timeout: 120_000, killSignal: "SIGKILL" });
+  let output = "";
+  child.stdout.once("data", () => child.kill("SIGTERM")).on("data", (text) => (output += text));
+  const [code] = await once(child, "close");
+  return { code, lines: output.trim().split("\n").slice(1) };
+}
+
+test("SIGTERM rolls a transaction back, and the clean-up writes", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    try {
+      jobend.run(db, db.transaction(() => db.exec(`DELETE FROM t; INSERT INTO t ${endless}`)));
+    } catch (error) {
+      console.log(error instanceof jobend.JobEnded, error.sqlstate, error.reason);
+      jobend.cleanup(db);
+      db.exec("INSERT INTO t VALUES ('saved')");
+      console.log(db.prepare("SELECT x FROM t").pluck().all().join());
+    }
+  });
+  assert.deepEqual(lines, ["true 38E00 signal", "old,saved"]);
+  assert.equal(code, 75);
+});
+
+test("async work is translated too", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    const work = async () => db.exec(await endless);
+    jobend.run(db, work).catch((error) => console.log(error.message));
+  });
+  assert.deepEqual(lines, ["SQLSTATE 38E00: controlled end requested (signal)"]);
+  assert.equal(code, 75);
+});
+
+test("only a pending end makes a JobEnded", () => {
+  const db = new Database(":memory:");
+  db.loadExtension(jobend.getLoadablePath());
+  const failure = (sql) => {
+    try {
+      db.exec(sql);
+    } catch (error) {
+      const { name, sqlstate } = jobend.translate(db, error);
+      return [name, sqlstate];
+    }
+  };
+  assert.deepEqual(failure("SELECT raise_error('75001', 'short')"), ["SqlError", "75001"]);
+  assert.deepEqual(failure("SELECT raise_error('38E00', 'mine')"), ["SqlError", "38E00"]);
+  assert.deepEqual(failure("SELECT missing"), ["SqliteError", undefined]);
+  assert.equal(jobend.cleanup(db), false);
+});
