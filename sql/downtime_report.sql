@@ -1,7 +1,6 @@
 -- What a downtime cost: for each job and cause, the slots that were due and did not run.
 --   jobend run sql/downtime_report.sql --param from=2026-11-02T06:00+01:00 --param to=2026-11-02T18:00+01:00
 -- Slots that a calendar rules out are not in missed_runs().
--- On DataFusion, write the two times in place of job_param().
 SELECT missed.name AS job,
        missed.cause,
        count(*) AS slots,

@@ -91,8 +91,10 @@ fn launch(args: &Args, mut options: Options) -> Result<u8, Failure> {
             "a script on standard input needs a --name to go with its --key",
         ));
     }
+    let state = options.state.as_ref().and_then(|state| std::path::absolute(state).ok());
     launch.database = database
         .as_ref()
+        .or(state.as_ref())
         .map(|path| path.display().to_string())
         .or_else(|| piped.then(|| format!("memory of pid {}", std::process::id())));
 

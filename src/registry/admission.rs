@@ -134,7 +134,7 @@ impl Launch {
              VALUES (?1, ?2, ?3, ?4, 'waiting', (SELECT id FROM runs WHERE id = ?5 AND bell = ?6), ?7, ?8, ?9, ?10, ?11, ?12, ?12)",
             params![
                 self.name, self.key, self.database, self.subsystem, self.parent.map(|(run, _)| run), self.parent.map(|(_, bell)| bell),
-                lock, bell, std::process::id(), serde_json::to_string(&self.params)?, counts_at.0, self.launched_at.0
+                lock, bell, std::process::id(), self.params_to_record()?, counts_at.0, self.launched_at.0
             ],
         )?;
         let run = db.last_insert_rowid();

@@ -19,6 +19,8 @@ use crate::end::{Job, SqlState};
 
 /// Tells a child which run started it.
 pub(crate) const RUN_VARIABLE: &str = "JOBEND_RUN";
+const SECRET_WORDS: [&str; 7] =
+    ["passw", "secret", "token", "credential", "apikey", "accesskey", "privatekey"];
 
 /// A run that is yet to begin. See [`Run::named`].
 #[derive(Clone, Debug)]
@@ -112,6 +114,19 @@ impl Launch {
     pub(crate) fn parent_run(&self, registry: &Registry) -> Option<RunRecord> {
         let (run, bell) = self.parent?;
         registry.run(&Which::Run(run)).ok().filter(|run| run.bell == bell && !run.state.is_final())
+    }
+
+    /// Records are kept for long, shown and mailed, so what looks like a secret is left out.
+    pub(super) fn params_to_record(&self) -> Result<String> {
+        let is_secret = |name: &str| {
+            let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+            SECRET_WORDS.iter().any(|word| name.contains(word))
+        };
+        let shown = self
+            .params
+            .iter()
+            .map(|(name, value)| (name, if is_secret(name) { "***" } else { value }));
+        Ok(serde_json::to_string(&shown.collect::<BTreeMap<_, _>>())?)
     }
 
     pub(super) fn counts_at(&self) -> Moment {

@@ -120,3 +120,45 @@ fn a_repeating_run_suspends_when_its_database_goes_away() {
     job.wait().exits(75);
     assert_eq!(shop.number("a.db", "SELECT count(*) FROM t"), shop.record("tick").rows);
 }
+
+#[test]
+fn a_database_that_is_moved_away_under_a_run_is_an_outage() {
+    let shop = shop();
+    shop.write("job.sql", "INSERT INTO t VALUES (1);\n.shell touch busy; until [ -e go ]; do sleep 0.01; done\nINSERT INTO t VALUES (2);");
+    let job = shop.launch("job", State::Running, "run job.sql --db a.db --persistent");
+    shop.until_file("busy");
+    std::fs::rename(shop.path("a.db"), shop.path("away.db")).unwrap();
+    shop.write("go", "");
+    shop.until("job", State::Suspended);
+    std::fs::rename(shop.path("away.db"), shop.path("a.db")).unwrap();
+    job.wait().exits(0);
+    assert_each_row_landed_once(&shop);
+}
+
+#[test]
+#[cfg(feature = "datafusion")]
+fn a_datafusion_run_suspends_and_resumes_too() {
+    let shop = Shop::new();
+    let copy = |query, file| format!("COPY (SELECT {query} AS x) TO '{file}.csv';\n");
+    let ended = "(SELECT count(*) FROM joblog_info('*') WHERE message_id IN ('CPC1206','CPC1126'))";
+    shop.write(
+        "job.sql",
+        copy("1", "first") + &copy("wait_for_file('go')", "second") + &copy(ended, "third"),
+    );
+    let job = shop.launch(
+        "job",
+        State::Running,
+        "run job.sql --engine datafusion --persistent --state one",
+    );
+    wait_until("the second step runs", || {
+        shop.registry().steps(&shop.record("job")).unwrap().len() == 2
+    });
+    shop.ok("run quick.sql --name job --engine datafusion --state two");
+    shop.ok("end --all --wait");
+    assert!(!shop.path("second.csv").exists());
+    shop.write("go", "");
+    shop.ok("start --all");
+    job.wait().exits(0);
+    assert_eq!(shop.read("third.csv"), "x\n0\n");
+    assert_eq!(shop.registry().run(&jobend::registry::Which::Run(1)).unwrap().rows, 3);
+}

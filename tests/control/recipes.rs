@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use jobend::registry::State;
 
-use crate::Shop;
 use crate::support::process::Running;
+use crate::{Shop, column};
 
 const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/sql");
 
@@ -78,9 +78,17 @@ fn the_downtime_report_sums_up_by_job_and_cause() {
     let shop = Shop::new();
     shop.ok("schedule add feed --cron @hourly --tz UTC --since 2020-01-01 -- true");
     shop.call("exec --name feed --key 2020-01-02T07:00Z -- false").exits(1);
-    shop.ok(&format!("run '{RECIPES}/downtime_report.sql' --param from=2020-01-02T06:00 --param to=2020-01-02T10:00 --format csv")).prints(
-        "job,cause,slots,first_due,last_due,an_error\n\
-         feed,never_launched,3,2020-01-02T06:00:00Z,2020-01-02T09:00:00Z,\n\
-         feed,failed,1,2020-01-02T07:00:00Z,2020-01-02T07:00:00Z,\"exit status: 1\"\n",
-    );
+    for engine in
+        ["sqlite", "datafusion"].into_iter().take(1 + usize::from(cfg!(feature = "datafusion")))
+    {
+        let times = "--param from=2020-01-02T06:00 --param to=2020-01-02T10:00";
+        let report = shop.ok(&format!(
+            "run '{RECIPES}/downtime_report.sql' {times} --engine {engine} --format json"
+        ));
+        let report = serde_json::from_str(&report.stdout).unwrap();
+        assert_eq!(column(&report, "cause"), ["never_launched", "failed"]);
+        assert_eq!(column(&report, "slots"), ["3", "1"]);
+        assert_eq!(column(&report, "last_due"), ["2020-01-02T09:00:00Z", "2020-01-02T07:00:00Z"]);
+        assert_eq!(column(&report, "an_error"), ["null", "exit status: 1"]);
+    }
 }

@@ -19,12 +19,13 @@ fn a_run_records_its_parameters_steps_figures_and_failure() {
          -- jobend: step verify
          SELECT raise_error('75001', 'too few rows');",
     );
-    shop.call("run etl.sql --db etl.db --key monday --param region=north").exits(1);
+    shop.call("run etl.sql --db etl.db --key monday --param region=north --param API_KEY=hush")
+        .exits(1);
     let run = &shop.json("status etl")[0];
     let expected = json!({
         "name": "etl", "run": 1, "key": "monday", "state": "failed", "end_reason": null, "sqlstate": "75001",
         "exit_code": 1, "rows": 3, "warnings": 1, "step": "verify",
-        "params": { "region": "north" }, "info": { "region": "north", "share": 0.5 },
+        "params": { "region": "north", "API_KEY": "***" }, "info": { "region": "north", "share": 0.5 },
     });
     expected
         .as_object()
