@@ -131,7 +131,7 @@ impl Observer for Recorder<'_> {
                     journal.rewind_steps();
                 }
             }
-            Event::StepUndone { error, .. } => {
+            Event::StepUndone { error } => {
                 let state =
                     if error.kind == Kind::Stopped { State::Stopped } else { State::Failed };
                 journal.advance_step(0, state, error.state);

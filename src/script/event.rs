@@ -34,7 +34,6 @@ pub(crate) enum Event<'a> {
     },
     /// The step was rolled back, but for its committed chunks. The error may be a stop.
     StepUndone {
-        step: &'a Step,
         error: &'a Error,
     },
     Warning(&'a Error),

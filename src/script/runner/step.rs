@@ -58,7 +58,7 @@ impl Pass<'_> {
                     );
                     error = Error { place: error.place, ..timeout.into() };
                 }
-                self.observer.notice(&Event::StepUndone { step, error: &error });
+                self.observer.notice(&Event::StepUndone { error: &error });
                 Err(error)
             }
         }
