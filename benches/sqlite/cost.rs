@@ -93,30 +93,25 @@ fn drain(mut rows: rusqlite::Rows<'_>) {
 }
 
 /// Runs under callgrind, in the order in which `report` reads the counts.
-pub fn run_workloads(database: &Path) {
-    for set_up in SET_UPS {
-        let db = Connection::open(database).unwrap();
-        set_up(&db);
-        db.execute_batch("PRAGMA cache_size = -100000; BEGIN; CREATE TABLE stream (id, line)")
-            .unwrap();
-        db.execute_batch(
-            "SELECT check_job_end(); SELECT count(*) FROM lineitem; SELECT count(*) FROM orders",
-        )
-        .unwrap();
-        for (_, query) in QUERIES {
-            for check in ["", CHECKS[0].1, CHECKS[1].1] {
-                let mut statement = db.prepare(&query.replace("{}", check)).unwrap();
-                // Once to fill the page cache.
-                drain(statement.query([]).unwrap());
-                counted(&mut || drain(statement.query([]).unwrap()));
-            }
+pub fn run_workloads(database: &Path, set_up: usize) {
+    let db = Connection::open(database).unwrap();
+    SET_UPS[set_up](&db);
+    db.execute_batch("PRAGMA cache_size = -100000; BEGIN; CREATE TABLE stream (id, line)").unwrap();
+    db.execute_batch(
+        "SELECT check_job_end(); SELECT count(*) FROM lineitem; SELECT count(*) FROM orders",
+    )
+    .unwrap();
+    for (_, query) in QUERIES {
+        for check in ["", CHECKS[0].1, CHECKS[1].1] {
+            let mut statement = db.prepare(&query.replace("{}", check)).unwrap();
+            // Once to fill the page cache.
+            drain(statement.query([]).unwrap());
+            counted(&mut || drain(statement.query([]).unwrap()));
         }
-        for (_, sql) in STREAMS {
-            let mut statement = db.prepare(sql).unwrap();
-            counted(&mut || {
-                (1..=STREAM_LENGTH).for_each(|id| drain(statement.query([id]).unwrap()))
-            });
-        }
+    }
+    for (_, sql) in STREAMS {
+        let mut statement = db.prepare(sql).unwrap();
+        counted(&mut || (1..=STREAM_LENGTH).for_each(|id| drain(statement.query([id]).unwrap())));
     }
 }
 
@@ -128,18 +123,29 @@ pub fn report() {
         .unwrap()
         .execute_batch("CREATE INDEX by_order ON lineitem (l_orderkey)")
         .unwrap();
-    let mut callgrind = Command::new("valgrind");
-    callgrind.args(["-q", "--tool=callgrind", "--toggle-collect=counted", "--dump-after=counted"]);
-    callgrind.arg("--callgrind-out-file=count").arg(std::env::current_exe().unwrap());
-    callgrind.arg("--counted").arg(&database).env("JOBEND_TEST_EXTENSION", &*EXTENSION);
-    let Ok(status) = callgrind.current_dir(&folder).status() else {
-        return println!("\nInstall valgrind for the counts of instructions.");
-    };
-    assert!(status.success());
-    let each = QUERIES.len() * 3 + STREAMS.len();
+    // A process for each, so that all find the allocator in the same state.
+    for set_up in 0..SET_UPS.len() {
+        let mut callgrind = Command::new("valgrind");
+        callgrind.args([
+            "-q",
+            "--tool=callgrind",
+            "--toggle-collect=counted",
+            "--dump-after=counted",
+        ]);
+        callgrind
+            .arg(format!("--callgrind-out-file=count{set_up}"))
+            .arg(std::env::current_exe().unwrap());
+        callgrind.arg("--counted").arg(&database).arg(set_up.to_string());
+        let Ok(status) =
+            callgrind.env("JOBEND_TEST_EXTENSION", &*EXTENSION).current_dir(&folder).status()
+        else {
+            return println!("\nInstall valgrind for the counts of instructions.");
+        };
+        assert!(status.success());
+    }
     let counts = |workload: usize| {
         [0, 1, 2].map(|set_up| {
-            let dump = folder.path().join(format!("count.{}", set_up * each + workload + 1));
+            let dump = folder.path().join(format!("count{set_up}.{}", workload + 1));
             let dump = std::fs::read_to_string(dump).unwrap();
             dump.lines()
                 .find_map(|line| line.strip_prefix("summary: "))

@@ -14,10 +14,10 @@ use support::extension::EXTENSION;
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    if let [mode, database] = &args[..]
+    if let [mode, database, set_up] = &args[..]
         && mode == "--counted"
     {
-        return cost::run_workloads(database.as_ref());
+        return cost::run_workloads(database.as_ref(), set_up.parse().unwrap());
     }
     // `load` is first, since it measures what the process had before jobend.
     let parts: [(&str, fn()); 4] = [

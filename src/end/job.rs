@@ -258,6 +258,12 @@ impl Job {
         self.state().settings.guard
     }
 
+    /// Whether no end is pending and asking would change nothing, in one branch.
+    #[inline]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.0.level.load(Ordering::Acquire) | u8::from(self.listens_when_asked()) == 0
+    }
+
     /// Whether SQL that asks about ends would be the first sign that this host handles them.
     #[inline]
     pub(crate) fn listens_when_asked(&self) -> bool {

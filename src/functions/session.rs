@@ -81,7 +81,7 @@ impl Session {
     /// Whether a function's `when_quiet` answer is the right one.
     #[inline]
     pub(crate) fn is_quiet(&self) -> bool {
-        !self.job.is_ending() && !self.job.listens_when_asked()
+        self.job.is_quiet()
     }
 
     /// The mode that binds this session: none during clean-up, until the end is immediate.

@@ -13,7 +13,7 @@ use rusqlite::ffi::{self, sqlite3_context, sqlite3_value};
 use super::Attachment;
 use super::guard::Guard;
 use super::raw::Db;
-use crate::end::{SqlError, SqlState};
+use crate::end::{Job, SqlError, SqlState};
 use crate::functions::{SCALARS, Scalar, Value};
 
 type Function = unsafe extern "C" fn(*mut sqlite3_context, c_int, *mut *mut sqlite3_value);
@@ -23,6 +23,8 @@ const FIXED_ARITIES: usize = 8;
 
 struct Binding {
     guard: Arc<Guard>,
+    /// The guard's job, two pointers nearer.
+    job: Job,
     scalar: &'static Scalar,
     _attachment: Arc<Attachment>,
 }
@@ -40,8 +42,8 @@ pub(super) fn create_functions(db: Db<'_>, attachment: &Arc<Attachment>) -> rusq
         let (least, most) = (*scalar.arity.start(), *scalar.arity.end());
         let arities = if most > FIXED_ARITIES { -1..=-1 } else { least as c_int..=most as c_int };
         for arity in arities {
-            let guard = attachment.guard.clone();
-            let binding = Box::new(Binding { guard, scalar, _attachment: attachment.clone() });
+            let (guard, job) = (attachment.guard.clone(), attachment.guard.session.job().clone());
+            let binding = Box::new(Binding { guard, job, scalar, _attachment: attachment.clone() });
             // SAFETY: the functions expect a binding, which SQLite frees once, on failure too.
             let code = unsafe {
                 ffi::sqlite3_create_function_v2(
@@ -83,9 +85,9 @@ unsafe extern "C" fn call_or_give<const DIGIT: u8, const AS_TEXT: bool>(
 ) {
     // SAFETY: SQLite passes a live context, whose user data is a binding. The digit is static.
     unsafe {
-        let guard = &(*ffi::sqlite3_user_data(context).cast::<Binding>()).guard;
+        let Binding { guard, job, .. } = &*ffi::sqlite3_user_data(context).cast();
         guard.patrol.be_patient();
-        if !guard.session.is_quiet() {
+        if !job.is_quiet() {
             call(context, 0, std::ptr::null_mut());
         } else if AS_TEXT {
             let digit = const { &[b'0' + DIGIT, 0] };

@@ -14,8 +14,10 @@ use std::time::Duration;
 use rusqlite::{Connection, ffi};
 
 use super::guard::{Guard, PERIOD};
-use super::lock_wait;
+use super::{lock_wait, verb};
 use crate::end::lock;
+
+type Opaque = *mut c_void;
 
 /// An open connection that no other thread is using.
 #[derive(Clone, Copy)]
@@ -249,7 +251,7 @@ impl Handle {
     }
 }
 
-fn as_argument(guard: &Guard) -> *mut c_void {
+fn as_argument(guard: &Guard) -> Opaque {
     std::ptr::from_ref(guard).cast_mut().cast()
 }
 
@@ -258,7 +260,7 @@ fn as_argument(guard: &Guard) -> *mut c_void {
 /// # Safety
 /// `guard` must be the argument with which one of our hooks was called.
 #[inline(always)]
-unsafe fn in_hook(guard: *mut c_void, hook: impl FnOnce(&Guard, Db<'_>) -> bool) -> Option<bool> {
+unsafe fn in_hook(guard: Opaque, hook: impl FnOnce(&Guard, Db<'_>) -> bool) -> Option<bool> {
     // SAFETY: the connection's functions keep the guard alive, and SQLite is calling us.
     let (guard, db) = unsafe {
         let guard = &*guard.cast::<Guard>();
@@ -267,40 +269,54 @@ unsafe fn in_hook(guard: *mut c_void, hook: impl FnOnce(&Guard, Db<'_>) -> bool)
     catch_unwind(AssertUnwindSafe(|| hook(guard, db))).ok()
 }
 
-unsafe extern "C" fn on_progress(guard: *mut c_void) -> c_int {
+unsafe extern "C" fn on_progress(guard: Opaque) -> c_int {
     // SAFETY: this is one of our hooks.
     unsafe { in_hook(guard, Guard::stops_statement) }.unwrap_or(false).into()
 }
 
-unsafe extern "C" fn on_commit(guard: *mut c_void) -> c_int {
+unsafe extern "C" fn on_commit(guard: Opaque) -> c_int {
     // SAFETY: this is one of our hooks.
     unsafe { in_hook(guard, |guard, _| guard.vetoes_commit()) }.unwrap_or(true).into()
 }
 
-/// It calls nothing in a stream of writes, and so needs no stack frame.
+/// The first of three stages. It calls nothing in a stream of writes, and so needs no stack frame.
 unsafe extern "C" fn on_trace(
     event: c_uint,
-    guard: *mut c_void,
-    statement: *mut c_void,
-    text: *mut c_void,
+    guard: Opaque,
+    statement: Opaque,
+    text: Opaque,
 ) -> c_int {
-    let (starting, sql) = (Statement(statement.cast(), PhantomData), Sql(text.cast(), PhantomData));
-    // SAFETY: as in `in_hook`, and the STMT event passes a statement and its text.
+    let is_plain =
+        || event == ffi::SQLITE_TRACE_STMT && verb::is_write(Sql(text.cast(), PhantomData));
+    // SAFETY: as in `in_hook`; all events pass a statement, and STMT passes its text.
     unsafe {
-        if event == ffi::SQLITE_TRACE_STMT && (*guard.cast::<Guard>()).streams(starting, sql) {
-            return 0;
+        match (*guard.cast::<Guard>()).streams(Statement(statement.cast(), PhantomData), is_plain) {
+            true => 0,
+            false => trace_reads(event, guard, statement, text),
         }
-        trace(event, guard, statement, text)
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn trace(
+unsafe extern "C" fn trace_reads(
     event: c_uint,
-    guard: *mut c_void,
-    statement: *mut c_void,
-    text: *mut c_void,
+    guard: Opaque,
+    statement: Opaque,
+    text: Opaque,
 ) -> c_int {
+    let (read, sql) = (Statement(statement.cast(), PhantomData), Sql(text.cast(), PhantomData));
+    let is_plain = || event == ffi::SQLITE_TRACE_STMT && verb::is_select(sql) && read.runs() != 0;
+    // SAFETY: as in `on_trace`.
+    unsafe {
+        match (*guard.cast::<Guard>()).streams(read, is_plain) {
+            true => 0,
+            false => trace(event, guard, statement, text),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn trace(event: c_uint, guard: Opaque, statement: Opaque, text: Opaque) -> c_int {
     let (statement, sql) =
         (Statement(statement.cast(), PhantomData), Sql(text.cast(), PhantomData));
     // Triggers and statements within statements arrive under a comment that is not their own text.

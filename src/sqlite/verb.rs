@@ -19,19 +19,25 @@ pub(super) enum Verb {
 /// A savepoint's name, unquoted and in lower case.
 pub(super) type Name = Vec<u8>;
 
-/// Whether a statement with this first byte is an INSERT, an UPDATE, a DELETE or the like.
+/// Whether the text starts right away with INSERT, UPDATE, DELETE or the like.
 #[inline]
-pub(super) fn begins_a_write(first: u8) -> bool {
-    matches!(first | 0x20, b'i' | b'u' | b'd')
+pub(super) fn is_write(mut sql: impl Iterator<Item = u8>) -> bool {
+    sql.next().is_some_and(|first| matches!(first | 0x20, b'i' | b'u' | b'd'))
+}
+
+/// Whether the text starts right away with SELECT.
+#[inline]
+pub(super) fn is_select(mut sql: impl Iterator<Item = u8>) -> bool {
+    matches!(sql.next(), Some(b'S' | b's')) && matches!(sql.next(), Some(b'E' | b'e'))
 }
 
 impl Verb {
     #[inline]
     pub fn of(sql: impl Iterator<Item = u8> + Clone) -> Self {
-        let mut start = sql.clone();
-        match start.find(|&byte| byte > b' ') {
-            Some(first) if begins_a_write(first) => Self::Other,
-            Some(b'S' | b's') if matches!(start.next(), Some(b'E' | b'e')) => Self::Query,
+        let sql = sql.skip_while(u8::is_ascii_whitespace);
+        match (is_write(sql.clone()), is_select(sql.clone())) {
+            (true, _) => Self::Other,
+            (_, true) => Self::Query,
             _ => Self::read(sql),
         }
     }

@@ -42,7 +42,7 @@ pub(super) struct Guard {
     /// The address of the statement that started last. It may be gone.
     pub current: AtomicUsize,
     transaction: Transaction,
-    /// Whether that statement was a write in an open transaction, with no end pending.
+    /// Whether that statement was a plain one in an open transaction, with no end pending.
     is_streaming: Flag,
     /// Whether a commit has been let through since that statement started.
     committed: Flag,

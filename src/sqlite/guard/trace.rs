@@ -6,17 +6,17 @@ use super::{Guard, PERIOD};
 use crate::end::reclaim;
 use crate::sqlite::raw::{Db, Sql, Statement};
 use crate::sqlite::stops::Means;
-use crate::sqlite::verb::{self, Verb};
+use crate::sqlite::verb::Verb;
 
 /// The rows that a cursor may still return while other statements run between them.
 const CURSOR_ROWS: u32 = 100;
 
 impl Guard {
-    /// Lets a write pass that follows another in an open transaction, where nothing that the guard
-    /// follows can have changed. A stream of one-row inserts has room for a few dozen instructions.
+    /// Lets a statement pass that follows another in an open transaction, where nothing that the
+    /// guard follows can have changed. One-row statements have room for a few dozen instructions.
     #[inline(always)]
-    pub fn streams(&self, statement: Statement<'_>, mut sql: Sql<'_>) -> bool {
-        let streams = self.is_streaming.get() && sql.next().is_some_and(verb::begins_a_write);
+    pub fn streams(&self, statement: Statement<'_>, is_plain: impl FnOnce() -> bool) -> bool {
+        let streams = self.is_streaming.get() && is_plain();
         if streams {
             self.current.store(statement.address(), Relaxed);
             self.patrol.be_patient();
@@ -35,8 +35,9 @@ impl Guard {
         // The patrol hears of the statement before the flag is read, so that no end falls between.
         self.patrol.expect(self.is_opaque(db, statement, &verb));
         let is_at_rest = self.is_at_rest();
-        let may_stream =
-            matches!(verb, Verb::Other) && in_transaction && self.host.has_progress_handler;
+        let may_stream = matches!(verb, Verb::Other | Verb::Query)
+            && in_transaction
+            && self.host.has_progress_handler;
         self.is_streaming.set(may_stream && is_at_rest);
         if is_at_rest {
             self.transaction.trust(in_transaction);
