@@ -39,10 +39,14 @@ fn stop(database: &Path, stopper: Stopper, set_up: &str, sql: &str, moment: Dura
         }
         asked
     });
+    // As an extension, the guard gives the reason for each stop on stderr.
+    let stderr = rustix::io::dup(std::io::stderr()).unwrap();
+    rustix::stdio::dup2_stderr(std::fs::File::create("/dev/null").unwrap()).unwrap();
     start.send(()).unwrap();
     let mut rows = statement.query([]).unwrap();
     while let Ok(Some(_)) = rows.next() {}
     let (returned, asked) = (Instant::now(), asker.join().unwrap());
+    rustix::stdio::dup2_stderr(stderr).unwrap();
     job.reset();
     returned.saturating_duration_since(asked)
 }

@@ -138,6 +138,10 @@ impl Session {
         ending
     }
 
+    pub(crate) fn was_told_of_end(&self) -> bool {
+        self.told_of_end.load(Relaxed)
+    }
+
     /// Whether SQL has been told of an end since the last call.
     pub(crate) fn take_told_of_end(&self) -> bool {
         self.told_of_end.swap(false, Relaxed)

@@ -86,10 +86,11 @@ unsafe extern "C" fn call_or_give<const DIGIT: u8, const AS_TEXT: bool>(
     // SAFETY: SQLite passes a live context, whose user data is a binding. The digit is static.
     unsafe {
         let Binding { guard, job, .. } = &*ffi::sqlite3_user_data(context).cast();
-        guard.patrol.be_patient();
         if !job.is_quiet() {
-            call(context, 0, std::ptr::null_mut());
-        } else if AS_TEXT {
+            return call(context, 0, std::ptr::null_mut());
+        }
+        guard.patrol.note_asking();
+        if AS_TEXT {
             let digit = const { &[b'0' + DIGIT, 0] };
             ffi::sqlite3_result_text(context, digit.as_ptr().cast(), 1, ffi::SQLITE_STATIC());
         } else {

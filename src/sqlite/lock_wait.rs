@@ -50,6 +50,10 @@ impl Waits {
         }
     }
 
+    pub fn expect_schema_read(&self) {
+        self.is_past_schema.store(false, Relaxed);
+    }
+
     pub fn wake(&self) {
         let _napping = lock(&self.napping);
         self.end_changed.notify_all();
@@ -124,11 +128,18 @@ pub(super) fn nap(length: Duration) -> Duration {
         let Waits { napping, end_changed, .. } = &guard.waits;
         let nap = end_changed.wait_timeout_while(lock(napping), length, |_| !guard.is_stopping());
         let slept_it_out = nap.unwrap_or_else(PoisonError::into_inner).1.timed_out();
-        if slept_it_out || !guard.is_waiting(length) {
+        let own = Some(guard.clone()).filter(|guard| !slept_it_out && guard.is_waiting(length));
+        // With a mutex to go by, the thread's other connections can be asked as well.
+        let other = || {
+            let may_wait = |guard: &Arc<Guard>| {
+                is_ours(guard) && guard.handle.has_mutex && guard.is_stopping()
+            };
+            super::guards().into_iter().filter(may_wait).find(|guard| guard.is_waiting(length))
+        };
+        let Some(waiting) = own.or_else(other) else {
             return length.saturating_sub(start.elapsed());
-        }
-        guard.note_strike();
-        guard.note_stop(Means::CutWait);
+        };
+        waiting.note_strike(Means::CutWait);
     }
     LAST_CUT.set(Some(Instant::now()));
     Duration::ZERO

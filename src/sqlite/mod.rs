@@ -114,6 +114,10 @@ struct Attachment {
 /// By the connection's address.
 static ATTACHED: Mutex<BTreeMap<usize, Weak<Guard>>> = Mutex::new(BTreeMap::new());
 
+fn guards() -> Vec<Arc<Guard>> {
+    lock(&ATTACHED).values().filter_map(Weak::upgrade).collect()
+}
+
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.guard.handle.close();

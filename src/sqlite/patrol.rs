@@ -10,10 +10,8 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Host;
 use super::guard::Guard;
 use super::raw::Db;
-use super::stops::Means;
 use crate::end::lock;
 use crate::end::watcher::{self, Timer};
 
@@ -27,6 +25,8 @@ const WHILE_ASLEEP: Duration = Duration::from_millis(50);
 const OFF: u8 = 0;
 const PROMPT: u8 = 1;
 const PATIENT: u8 = 2;
+/// As patient, for a statement that has asked about ends and has yet to hear of one.
+const ASKING: u8 = 3;
 
 #[derive(Default)]
 pub(super) struct Patrol {
@@ -51,14 +51,26 @@ impl Patrol {
         self.manner.store(if opaque { PROMPT } else { PATIENT }, Relaxed);
     }
 
-    /// The statement has shown that it calls the progress handler or one of jobend's functions.
+    /// The statement has shown that it calls a hook.
     #[inline]
     pub fn be_patient(&self) {
-        self.expect(false);
+        if !self.is_asking() {
+            self.expect(false);
+        }
     }
 
     pub fn is_patient(&self) -> bool {
-        self.manner.load(Relaxed) == PATIENT
+        self.manner.load(Relaxed) >= PATIENT
+    }
+
+    #[inline]
+    pub fn note_asking(&self) {
+        self.manner.store(ASKING, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_asking(&self) -> bool {
+        self.manner.load(Relaxed) == ASKING
     }
 
     /// The statement has been stopped, or is sure to be.
@@ -125,7 +137,7 @@ impl Guard {
                 round.was_inside = true;
                 return Some(PROMPTLY);
             }
-            None if self.patrol.is_on() => self.strike(true),
+            None if self.patrol.is_on() => self.strike(),
             None => {}
         }
         (!self.is_traced()).then_some(WHILE_PAUSED)
@@ -153,19 +165,12 @@ impl Guard {
         if !has_worked && (self.host.has_progress_handler || elapsed < PATIENTLY) {
             return Some((elapsed / 4).min(WHILE_ASLEEP));
         }
-        // A shell may have been preparing a statement, and will carry on without it.
-        let Host { has_progress_handler, is_foreign } = self.host;
-        self.strike(self.patrol.is_patient() && has_progress_handler && is_foreign);
+        self.strike();
         None
     }
 
-    fn strike(&self, breaks_transaction: bool) {
-        if !self.has_committed() {
-            if breaks_transaction {
-                self.note_strike();
-            }
-            self.note_stop(Means::Interrupt);
-        }
+    fn strike(&self) {
+        self.note_interrupt();
         self.patrol.stand_down();
         self.handle.interrupt();
     }

@@ -12,7 +12,7 @@ fn hooks_of(kind: Kind) -> &'static [&'static str] {
 }
 
 /// Runs `test` on a listening host for each hook that it can take.
-fn for_hooks(test: impl Fn(Host, &str)) {
+pub fn for_hooks(test: impl Fn(Host, &str)) {
     for_hosts(|program: &Program| {
         for hook in hooks_of(program.kind) {
             println!("hook: {hook}");

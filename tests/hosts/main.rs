@@ -7,6 +7,7 @@
 mod drivers {
     pub mod rust;
 }
+mod edges;
 mod hooks;
 mod host;
 mod loading;

@@ -41,7 +41,7 @@ fn no_row_of_an_import_under_way_is_committed() {
 #[test]
 fn a_script_that_bails_runs_no_dot_command_after_an_end() {
     for_hosts_but(NOT_THE_SHELL, |program| {
-        for work in [&endless_insert(), "SELECT job_sleep(600);"] {
+        for work in [&endless_insert(), "SELECT job_sleep(600);", "SELECT job_sleep(600);\n.dump"] {
             let sandbox = database();
             let mut shell = Running::spawn(&mut program.command(&sandbox));
             shell.send(".bail on\nSELECT 'listening: ' || job_listen();\n");

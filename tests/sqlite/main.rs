@@ -98,6 +98,54 @@ fn a_transaction_that_outlives_its_stop_stays_broken() {
 }
 
 #[test]
+fn job_finish_on_another_connection_does_not_mend_a_transaction() {
+    let job = Job::new();
+    let ((db, _), (other, _)) = (attached(&job), attached(&job));
+    db.execute_batch("BEGIN").unwrap();
+    job.request_end(Mode::Controlled);
+    assert_eq!(state(db.execute_batch("INSERT INTO t VALUES (1)")), ENDED);
+    other.execute_batch("SELECT job_finish()").unwrap();
+    assert!(!job.is_ending());
+    assert_eq!(state(db.execute_batch("DROP TABLE t")), ENDED);
+}
+
+#[test]
+fn a_write_that_commits_is_never_reported_as_failed() {
+    for (rows, padding) in (60..120).flat_map(|rows| (0..11).map(move |padding| (rows, padding))) {
+        let job = Job::new();
+        let (mut db, _) = attached(&job);
+        db.commit_hook(Some(|| false)).unwrap();
+        let mut outer = db.prepare("SELECT 1 UNION SELECT 2").unwrap();
+        let mut cursor = outer.query([]).unwrap();
+        cursor.next().unwrap();
+        // The end comes first, and the statement halts at one point of the period after another.
+        let values = format!(
+            "(end_job(){}){}",
+            " + random() * 0".repeat(padding),
+            ", (random() + random() * 0)".repeat(rows)
+        );
+        let outcome = db.execute(&format!("INSERT INTO t VALUES {values}"), []);
+        drop(cursor);
+        assert_eq!(number(&db, "SELECT ifnull(max(rowid), 0) FROM t"), outcome.unwrap_or(0) as i64);
+    }
+}
+
+#[test]
+fn the_wait_of_a_connection_that_the_thread_did_not_use_last_is_cut() {
+    let (sandbox, job) = (Sandbox::new(), Job::new());
+    let open = || {
+        Connection::open_with_flags(sandbox.path("t.db"), with_and_without_a_mutex()[1]).unwrap()
+    };
+    let (holder, waiter) = (open(), open());
+    waiter.busy_timeout(Duration::from_secs(60)).unwrap();
+    jobend::sqlite::attach(&waiter, &job).unwrap();
+    let _used_last = attached(&job);
+    holder.execute_batch("CREATE TABLE t (x); BEGIN EXCLUSIVE").unwrap();
+    job.request_end(Mode::Controlled);
+    assert_eq!(state(waiter.execute_batch("SELECT * FROM t")), ENDED);
+}
+
+#[test]
 fn a_job_that_starts_afresh_is_guarded_afresh() {
     let job = Job::new();
     let (db, session) = attached(&job);

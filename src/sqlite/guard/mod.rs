@@ -25,11 +25,16 @@ use super::patrol::Patrol;
 use super::raw::{Db, Handle, Statement};
 use super::stops::{Means, Stops};
 use super::transaction::Transaction;
+use crate::end::SqlState;
 use crate::functions::{Answer, Session};
 
 /// The opcodes between calls of the progress handler, and the least that a statement gets after an
 /// end: enough for a short read to finish, and for a loop to reach its own `raise_error`.
 pub(super) const PERIOD: u32 = 1000;
+
+/// A cursor that holds a row may be paused, while the handler is called for a statement that has just
+/// halted. No statement runs this many opcodes between its last check and its return.
+const CURSOR_PERIOD: u32 = 50 * PERIOD;
 
 pub(super) struct Guard {
     pub session: Arc<Session>,
@@ -46,6 +51,8 @@ pub(super) struct Guard {
     is_streaming: Flag,
     /// Whether a commit has been let through since that statement started.
     committed: Flag,
+    /// Whether it has halted, which only a host without a progress handler says.
+    halted: Flag,
     /// Whether the fields below, or the transaction, hold anything from an end.
     alert: Flag,
     /// Whether the trace hook has been called since the end. If not, the host may have taken it.
@@ -56,12 +63,16 @@ pub(super) struct Guard {
     refused: Flag,
     /// Whether a statement was stopped from outside the hooks.
     struck: Flag,
+    /// Whether the patrol has interrupted what seemed to be over, which may yet prove a strike.
+    maybe_struck: Flag,
     /// Whether the progress handler is called at every opcode.
     tight: Flag,
     opcodes: AtomicU32,
     /// Whose opcodes those are, in the absence of the trace hook.
     counted: AtomicU64,
     cursor_rows: AtomicU32,
+    /// The periods for which a statement has been left to ask about the end by itself.
+    periods_to_ask: AtomicU32,
 }
 
 impl Guard {
@@ -86,6 +97,9 @@ impl Guard {
             opcodes: 0.into(),
             counted: 0.into(),
             cursor_rows: 0.into(),
+            periods_to_ask: 0.into(),
+            halted: Flag::default(),
+            maybe_struck: Flag::default(),
             session,
         });
         guard.transaction.trust(db.in_transaction());
@@ -140,13 +154,25 @@ impl Guard {
 
     /// Calls one of jobend's SQL functions, which may fail the statement or lift the guard.
     pub fn around_call(&self, db: Db<'_>, function: impl FnOnce() -> Answer) -> Answer {
-        self.patrol.be_patient();
-        let was_bound = self.session.refuses_new_work();
+        self.patrol.expect(false);
+        // The trace hook would have settled this, so the host has it, and the commit is long past.
+        if self.maybe_struck.take() && !self.traced.get() {
+            self.note_strike(Means::Interrupt);
+        }
+        let job = self.session.job();
+        let (was_bound, epoch) = (self.session.refuses_new_work(), job.epoch());
         let answer = function();
         let is_bound = self.session.refuses_new_work();
-        if answer.is_err() {
+        if job.epoch() != epoch {
+            job.local::<ResetBySql>().0.store(job.epoch(), Relaxed);
+        }
+        if let Err(error) = &answer {
             self.patrol.stand_down();
-            if is_bound && db.in_transaction() {
+            // Under a quiesce, an error that has nothing to do with it undoes only its statement.
+            let is_stop = self.is_stopping()
+                || error.state == SqlState::JOB_ENDED
+                || self.session.was_told_of_end();
+            if is_bound && is_stop && db.in_transaction() {
                 self.alert.set(true);
                 self.transaction.doom();
             }
@@ -172,15 +198,20 @@ impl Guard {
         }
     }
 
-    /// Notes that the patrol or a cut lock wait has failed a statement.
-    pub fn note_strike(&self) {
+    /// Notes that the patrol or a cut lock wait fails a statement, and with it the transaction.
+    pub fn note_strike(&self, means: Means) {
         self.alert.set(true);
         self.struck.set(true);
+        self.note_stop(means);
     }
 
-    /// Whether the statement that started last has committed, and so cannot be stopped any more.
-    pub fn has_committed(&self) -> bool {
-        self.committed.get()
+    /// The patrol is about to interrupt.
+    pub fn note_interrupt(&self) {
+        if self.committed.get() || self.halted.get() {
+            self.maybe_struck.set(true);
+        } else {
+            self.note_strike(Means::Interrupt);
+        }
     }
 
     /// Returns whether the progress handler was called at every opcode already.
@@ -189,6 +220,10 @@ impl Guard {
         self.tight.replace(true)
     }
 }
+
+/// The job's epoch after the last `job_finish()`, on whichever connection.
+#[derive(Default)]
+struct ResetBySql(AtomicU64);
 
 #[derive(Default)]
 struct Flag(AtomicBool);

@@ -3,10 +3,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Guard, PERIOD};
+use super::{CURSOR_PERIOD, Guard, PERIOD};
 use crate::sqlite::raw::{Db, Statement};
 use crate::sqlite::stops::Means;
 use crate::sqlite::verb::Verb;
+
+/// How long a statement that asks about ends gets to come round to asking again: some milliseconds.
+const PERIODS_TO_ASK: u32 = 500;
 
 impl Guard {
     #[inline]
@@ -23,7 +26,7 @@ impl Guard {
     #[cold]
     fn judge_progress(&self, db: Db<'_>) -> bool {
         let open = || db.open_statements().filter(|statement| statement.sql().is_some());
-        let is_current = |statement| self.is_current(statement);
+        let is_current = |statement: Statement<'_>| self.is_current(statement);
         if !self.traced.get() && self.tight.get() {
             self.follow_untraced(db);
         }
@@ -35,6 +38,10 @@ impl Guard {
             return false;
         }
         self.alert.set(true);
+        let may_ask = self.patrol.is_asking() && !self.tight.get();
+        if may_ask && self.periods_to_ask.fetch_add(1, Relaxed) < PERIODS_TO_ASK {
+            return false;
+        }
         let was_tight = self.tighten(db);
         if !self.traced.get() {
             // Nothing says that a statement has started, so the count must notice by itself. The
@@ -45,14 +52,17 @@ impl Guard {
             }
         }
         let opcodes = self.opcodes.fetch_add(if was_tight { 1 } else { PERIOD }, Relaxed);
-        // After a commit, an open statement is some other cursor, and the caller may be the write.
-        let is_long = opcodes >= if self.committed.get() { 100 * PERIOD } else { PERIOD };
+        let is_long = |statement: Statement<'_>| {
+            let may_be_paused =
+                statement.has_row() && (self.committed.get() || !is_current(statement));
+            opcodes >= if may_be_paused { CURSOR_PERIOD } else { PERIOD }
+        };
         let stops = if self.refused.get() && open().any(is_current) {
             true
         } else if !self.traced.get() && open().any(Statement::writes) {
             was_tight
-        } else if is_long && self.is_stopping() {
-            open().any(|statement| self.session.must_stop() || is_current(statement))
+        } else if opcodes >= PERIOD && self.is_stopping() {
+            open().any(|open| is_long(open) && (self.session.must_stop() || is_current(open)))
         } else {
             false
         };

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Guard, PERIOD};
+use super::{CURSOR_PERIOD, Guard, ResetBySql};
 use crate::end::reclaim;
 use crate::sqlite::raw::{Db, Sql, Statement};
 use crate::sqlite::stops::Means;
@@ -19,7 +19,7 @@ impl Guard {
         let streams = self.is_streaming.get() && is_plain();
         if streams {
             self.current.store(statement.address(), Relaxed);
-            self.patrol.be_patient();
+            self.patrol.expect(false);
         }
         streams && self.is_at_rest() && !reclaim::is_due()
     }
@@ -30,8 +30,13 @@ impl Guard {
         self.waits.note_start(db);
         reclaim::if_due();
         self.committed.set(false);
+        self.halted.set(false);
+        self.maybe_struck.set(false);
         self.current.store(statement.address(), Relaxed);
         let (verb, in_transaction) = (Verb::of(sql), db.in_transaction());
+        if matches!(verb, Verb::Vacuum) {
+            self.waits.expect_schema_read();
+        }
         // The patrol hears of the statement before the flag is read, so that no end falls between.
         self.patrol.expect(self.is_opaque(db, statement, &verb));
         let is_at_rest = self.is_at_rest();
@@ -68,7 +73,10 @@ impl Guard {
     #[cold]
     fn admit(&self, db: Db<'_>, statement: Statement<'_>, verb: Verb) {
         let in_transaction = db.in_transaction();
-        if !self.session.refuses_new_work() {
+        let job = self.session.job();
+        let is_reset_by_sql =
+            || job.epoch() != 0 && job.local::<ResetBySql>().0.load(Relaxed) == job.epoch();
+        if !self.session.refuses_new_work() && (job.is_ending() || !is_reset_by_sql()) {
             self.transaction.forgive(in_transaction);
         }
         self.transaction.compare(in_transaction);
@@ -83,7 +91,10 @@ impl Guard {
         if !self.traced.replace(true) {
             db.set_trace(self, true);
         }
-        self.late.set(self.late.get() || !in_transaction);
+        // A read between the rows of a cursor is part of the work in hand.
+        let serves_a_cursor =
+            || verb == Verb::Query && !statement.writes() && has_other_cursor(db, statement);
+        self.late.set(self.late.get() || !(in_transaction || serves_a_cursor()));
         self.refused.set(false);
         self.opcodes.store(0, Relaxed);
 
@@ -118,16 +129,22 @@ impl Guard {
             self.transaction.insist();
             self.explain_broken_transaction();
         }
+        self.refused.set(true);
         if self.host.has_progress_handler && has_other_cursor(db, statement) {
             // An interrupt would stick, and fail the clean-up too. A new period counts from the
             // next statement on, so this one may run, but it cannot commit.
-            self.refused.set(true);
             self.patrol.stand_down();
             self.tighten(db);
-        } else {
-            self.note_stop(Means::Interrupt);
-            db.interrupt();
+            return;
         }
+        self.note_stop(Means::Interrupt);
+        db.interrupt();
+        // If the schema has changed, SQLite forgets the interrupt and starts again, untraced.
+        if self.transaction.is_broken() {
+            self.tighten(db);
+        }
+        self.patrol.expect(false);
+        self.start_patrol();
     }
 
     fn watch_read(&self, db: Db<'_>, statement: Statement<'_>) {
@@ -160,18 +177,23 @@ impl Guard {
             return;
         }
         if self.host.has_progress_handler {
-            self.opcodes.store(PERIOD, Relaxed);
+            self.opcodes.store(CURSOR_PERIOD, Relaxed);
             self.tighten(db);
         } else {
-            self.note_stop(Means::Interrupt);
+            self.note_strike(Means::Interrupt);
             db.interrupt();
         }
     }
 
     /// Called only in a host that has no progress handler.
     pub fn statement_halted(&self, statement: Statement<'_>) {
+        if self.maybe_struck.take() && !self.committed.get() {
+            // Something ran after all: an older cursor, or a statement that was prepared again.
+            self.note_strike(Means::Interrupt);
+        }
         if self.is_current(statement) && self.patrol.is_on() {
-            self.patrol.be_patient();
+            self.halted.set(true);
+            self.patrol.expect(false);
         }
     }
 
@@ -182,6 +204,7 @@ impl Guard {
             flag.set(false);
         }
         self.opcodes.store(0, Relaxed);
+        self.periods_to_ask.store(0, Relaxed);
         self.stops.forget();
     }
 }
