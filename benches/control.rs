@@ -100,30 +100,47 @@ fn end(sandbox: &Sandbox) {
     });
 }
 
+/// Until the last of them has exited.
 fn many(sandbox: &Sandbox) {
-    for (kind, script) in
-        [("sleeping", "SELECT job_sleep('1h'); SELECT check_job_end();"), ("computing", ENDLESS)]
-    {
-        sandbox.write("job.sql", script);
-        report(&format!("end --all --wait, 200 {kind} jobs"), 3, || {
-            time(sandbox, &["start", "--all"], 0);
-            let start =
-                |index| sandbox.start(&["run", "job.sql", "--name", &format!("job{index}")]);
-            let jobs: Vec<Running> = (0..200).map(start).collect();
-            until_running(sandbox, jobs.len());
-            let took = time(sandbox, &["end", "--all", "--wait"], 0);
-            for job in jobs {
-                job.wait().exits(75);
-            }
-            assert!(
-                Registry::at(sandbox.home())
-                    .runs(None, None, 200)
-                    .unwrap()
-                    .iter()
-                    .all(|run| run.state == State::Stopped)
-            );
-            took
+    let registry = Registry::at(sandbox.home());
+    let round = |by_signal: bool| {
+        let _ = std::fs::remove_file(sandbox.path("go"));
+        time(sandbox, &["start", "--all"], 0);
+        let start = |index| sandbox.start(&["run", "job.sql", "--name", &format!("job{index}")]);
+        let jobs: Vec<Running> = (0..200).map(start).collect();
+        until_running(sandbox, jobs.len());
+        sandbox.write("go", "");
+        wait_until("the jobs are at work", || {
+            std::thread::sleep(Duration::from_millis(100));
+            registry.active_runs().unwrap().iter().all(|run| run.step.as_deref() == Some("work"))
         });
+        let mut ask = if by_signal {
+            sandbox.command("sh")
+        } else {
+            sandbox.jobend(&["end", "--all", "--wait"])
+        };
+        if by_signal {
+            ask.args(["-c", "kill \"$@\"", "sh"])
+                .args(jobs.iter().map(|job| job.pid().to_string()));
+        }
+        let started = Instant::now();
+        assert!(ask.output().unwrap().status.success());
+        for job in jobs {
+            job.wait().exits(75);
+        }
+        let took = started.elapsed();
+        assert!(
+            registry.runs(None, None, 200).unwrap().iter().all(|run| run.state == State::Stopped)
+        );
+        took
+    };
+    for (kind, work) in
+        [("waiting", "SELECT job_sleep('1h'), check_job_end();"), ("computing", ENDLESS)]
+    {
+        sandbox
+            .write("job.sql", format!("SELECT wait_for_file('go');\n-- jobend: step work\n{work}"));
+        report(&format!("end --all --wait, 200 {kind} jobs"), 5, || round(false));
+        report(&format!("kill PID..., 200 {kind} jobs"), 5, || round(true));
     }
 }
 

@@ -100,8 +100,10 @@ pub(crate) struct Table {
     pub columns: &'static [(&'static str, Type)],
     /// The columns on which a [`Filter`] saves work, best first.
     pub indexed: &'static [usize],
-    pub rows: fn(&Session, &[Value<'_>], &[Filter]) -> Result<Rows, SqlError>,
+    pub rows: Scan,
 }
+
+type Scan = fn(&Session, &[Value<'_>], &[Filter]) -> Result<Rows, SqlError>;
 
 /// A hint that only rows with one of `values` in `column` are wanted. The engine checks again.
 pub(crate) struct Filter {

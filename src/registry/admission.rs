@@ -40,11 +40,12 @@ impl Launch {
         registry.create_home()?;
         let (held, token) = (Locks::open(&registry.home)?.hold()?, random());
         // The bell comes first, so that no request can find the run without one.
-        let recorded = Bell::hang(&registry.home, token).map_err(Error::from).and_then(|bell| {
-            let (run, standing) =
-                registry.write(|db| self.insert(registry, db, held.token, token))??;
-            Ok((bell, run, standing))
-        });
+        let recorded =
+            Bell::hang(&registry.home, token, true).map_err(Error::from).and_then(|bell| {
+                let (run, standing) =
+                    registry.write(|db| self.insert(registry, db, held.token, token))??;
+                Ok((bell, run, standing))
+            });
         let (bell, run, mut standing) = recorded.inspect_err(|_| {
             let _ = std::fs::remove_dir_all(bell::folder(&registry.home, token));
         })?;
@@ -57,7 +58,14 @@ impl Launch {
         let steps_before = registry
             .read(|db| value(db, "SELECT max(position) FROM steps WHERE run = ?", [run.run]))?;
         let role = Role::Member { steps_before: steps_before.unwrap_or(0) };
-        Ok(self.link(registry, job, run.run, role, Bell::hang(&registry.home, run.bell)?, run.bell))
+        Ok(self.link(
+            registry,
+            job,
+            run.run,
+            role,
+            Bell::hang(&registry.home, run.bell, false)?,
+            run.bell,
+        ))
     }
 
     fn link(

@@ -17,6 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::alive::{Token, random};
 
 pub(super) const FOLDERS: &str = "bells";
+const OWNER: &str = "owner";
 const FROM_OUTSIDE: u8 = b'r';
 const FROM_INSIDE: u8 = b'w';
 
@@ -24,11 +25,15 @@ pub(super) fn folder(home: &Path, bell: Token) -> PathBuf {
     home.join(FOLDERS).join(bell.to_string())
 }
 
-/// Rings every process of a run. One that is gone has nothing to hear.
-pub(super) fn ring(home: &Path, bell: Token) {
-    for entry in fs::read_dir(folder(home, bell)).into_iter().flatten().flatten() {
-        if entry.file_type().is_ok_and(|kind| kind.is_fifo()) {
-            let _ = open(&entry.path()).and_then(|mut fifo| fifo.write(&[FROM_OUTSIDE]));
+/// Rings every process of these runs. One that is gone has nothing to hear.
+pub(super) fn ring(home: &Path, bells: &[Token]) {
+    let ring = |fifo: &Path| drop(open(fifo).and_then(|mut fifo| fifo.write(&[FROM_OUTSIDE])));
+    // Owners come first: on a machine that they keep busy, each one rung leaves more time for us.
+    bells.iter().for_each(|&bell| ring(&folder(home, bell).join(OWNER)));
+    for entry in bells.iter().flat_map(|&bell| fs::read_dir(folder(home, bell))).flatten().flatten()
+    {
+        if entry.file_name() != OWNER && entry.file_type().is_ok_and(|kind| kind.is_fifo()) {
+            ring(&entry.path());
         }
     }
 }
@@ -45,10 +50,10 @@ pub(super) struct Bell {
 }
 
 impl Bell {
-    pub(super) fn hang(home: &Path, bell: Token) -> io::Result<Self> {
+    pub(super) fn hang(home: &Path, bell: Token, is_owner: bool) -> io::Result<Self> {
         let folder = folder(home, bell);
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let path = folder.join(random().to_string());
+        let path = folder.join(if is_owner { OWNER.into() } else { random().to_string() });
         let c_path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: `c_path` is a C string that outlives the call.
         if unsafe { libc::mkfifo(c_path.as_ptr(), 0o600) } != 0 {

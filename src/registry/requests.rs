@@ -73,7 +73,7 @@ impl Registry {
             }
             Ok(runs)
         })?;
-        runs.iter().for_each(|run| bell::ring(&self.home, run.bell));
+        bell::ring(&self.home, &runs.iter().map(|run| run.bell).collect::<Vec<_>>());
         self.tidy();
         Ok(runs)
     }

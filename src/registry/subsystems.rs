@@ -68,7 +68,7 @@ impl Registry {
         let sql = "SELECT bell FROM runs WHERE finished_at IS NULL AND slot IS NULL ORDER BY id";
         let (result, bells) =
             self.write(|db| Ok((change(db)?, rows(db, sql, [], |row| row.get(0))?)))?;
-        bells.into_iter().for_each(|token| bell::ring(&self.home, token));
+        bell::ring(&self.home, &bells);
         self.tidy();
         Ok(result)
     }
