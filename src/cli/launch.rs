@@ -94,7 +94,7 @@ impl Process {
                 ..Ending::of_code(failure.report())
             },
         };
-        self.systemd.finished(&ending);
+        self.systemd.finished(&ending, self.job);
         if let Some(Err(error)) = context.run.as_ref().map(|run| run.close(&ending)) {
             say(format!("the run is {}, but that was not recorded: {error}", ending.state));
         }

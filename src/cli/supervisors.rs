@@ -41,7 +41,11 @@ impl Systemd {
         self.send(|| News::Status(printable(text)));
     }
 
-    pub fn finished(&self, ending: &Ending) {
+    pub fn finished(&self, ending: &Ending, job: &Job) {
+        // The work can be over before the watcher has told anybody of a signal.
+        if let Some(end) = job.end() {
+            self.send(|| News::End(end));
+        }
         self.status(ending.state.as_str());
         let (done, flushed) = mpsc::channel();
         self.send(|| News::Flush(done));
