@@ -5,12 +5,15 @@
 
 #[path = "../tests/distributed/cpu.rs"]
 mod cpu;
-#[path = "../tests/datafusion/tpch/queries.rs"]
-mod queries;
+#[allow(dead_code)]
+#[path = "datafusion/queries.rs"]
+mod slow;
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[path = "../tests/datafusion/tpch/queries.rs"]
+mod tpch;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -26,16 +29,6 @@ use url::Url;
 
 use support::process::Running;
 
-const JOINS: [(&str, &str); 2] = [
-    (
-        "cross join",
-        "SELECT count(*) FROM orders, customer WHERE (o_orderkey + c_custkey) % 1000003 = 1000002 - c_nationkey",
-    ),
-    (
-        "fan-out join",
-        "SELECT count(*) FROM lineitem a JOIN lineitem b ON a.l_shipdate = b.l_shipdate AND a.l_partkey + b.l_suppkey < 20",
-    ),
-];
 const MOMENTS_MS: [u64; 7] = [50, 150, 300, 500, 750, 1000, 1500];
 const GIVE_UP: Duration = Duration::from_secs(2);
 
@@ -76,7 +69,7 @@ impl Cluster {
         // Small enough for every table of the two joins to reach eight workers.
         ctx.sql("SET distributed.file_scan_config_bytes_per_partition = 500000").await?;
         ctx.sql(&format!("SET distributed.max_tasks_per_stage = {}", size.max(2))).await?;
-        queries::register(&ctx, data).await?;
+        tpch::register(&ctx, data).await?;
         Ok(Self { workers, ctx, job })
     }
 
@@ -90,7 +83,7 @@ impl Cluster {
         let rows = self.ctx.sql(sql).await?.collect().await?;
         let wall = start.elapsed();
         self.idle_after(Instant::now());
-        Ok(([wall, self.cpu().saturating_sub(cpu)], queries::to_text(&rows)))
+        Ok(([wall, self.cpu().saturating_sub(cpu)], tpch::to_text(&rows)))
     }
 
     /// The start of the first 30 ms in which no worker's thread ran or waited to.
@@ -138,7 +131,7 @@ async fn overhead(data: &Path, rounds: usize) -> Result<()> {
         let (mut best, mut rows) = ([[f64::MAX; 2]; 2], [Vec::new(), Vec::new()]);
         for side in [0, 1, 1, 0].into_iter().cycle().skip(number % 2 * 2).take(2 * rounds) {
             let times;
-            (times, rows[side]) = clusters[side].time(&queries::query(number)).await?;
+            (times, rows[side]) = clusters[side].time(&tpch::query(number)).await?;
             best[side] = [0, 1].map(|at| best[side][at].min(times[at].as_secs_f64() * 1e3));
         }
         assert_eq!(rows[0], rows[1], "query {number}");
@@ -155,7 +148,7 @@ async fn overhead(data: &Path, rounds: usize) -> Result<()> {
 
 async fn stop(data: &Path) -> Result<()> {
     println!("Request to all workers idle, in ms\nquery         workers  median     max   stock");
-    for (name, sql) in JOINS {
+    for slow::Query { name, sql, .. } in &slow::all()[..2] {
         for size in [1, 2, 4, 8] {
             let (cluster, mut times) = (Cluster::start("jobend", size, data).await?, Vec::new());
             for moment in MOMENTS_MS {
@@ -200,8 +193,8 @@ async fn main() -> Result<()> {
     let number =
         |name, default| std::env::var(name).map_or(default, |text| text.parse::<f64>().unwrap());
     let scale = number("TPCH_SCALE", 1.0);
-    let data = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("tpch-{scale}"));
-    queries::generate(&data, scale).await?;
+    let data = support::tpch::cache(scale);
+    tpch::generate(&data, scale).await?;
     let wants = |part: &str| args.is_empty() || args.iter().any(|arg| arg == part);
     if wants("overhead") {
         overhead(&data, number("ROUNDS", 3.0) as usize).await?;

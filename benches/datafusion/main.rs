@@ -90,9 +90,7 @@ impl Options {
     }
 
     fn data_at(&self, scale: f64) -> PathBuf {
-        let home = || std::env::home_dir().unwrap_or_default().join(".cache");
-        let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-        cache.join(format!("jobend/tpch-parquet-{scale}"))
+        support::tpch::cache(scale)
     }
 
     fn wants(&self, query: &str) -> bool {

@@ -112,11 +112,14 @@ fn an_input_may_be_fetched_again_or_once_loaded_be_moved_away() {
     script.write("in/1.csv", "name\na\n");
     script.run(&[]).exits(0).prints("name\na\n");
 
-    let script = loader("DROP TABLE raw;");
-    script.stop(&[]);
-    fs::remove_dir_all(script.path("in")).unwrap();
-    script.run(&[]).exits(0);
-    assert_eq!(log(&script), "a z");
+    let mut dropped_early = loader("");
+    dropped_early.text = dropped_early.text.replace("FROM raw;", "FROM raw; DROP TABLE raw;");
+    for script in [loader("DROP TABLE raw;"), dropped_early] {
+        script.stop(&[]);
+        fs::remove_dir_all(script.path("in")).unwrap();
+        script.run(&[]).exits(0);
+        assert_eq!(log(&script), "a z");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tpchgen::{csv, generators};
 
@@ -46,6 +46,13 @@ pub const TABLES: [(&str, &str); 8] = [
 
 pub fn columns(table: &str) -> &'static str {
     TABLES.iter().find(|(name, _)| *name == table).unwrap().1
+}
+
+/// Where the benchmarks keep their Parquet files between runs.
+pub fn cache(scale: f64) -> PathBuf {
+    let home = || std::env::home_dir().unwrap_or_default().join(".cache");
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    cache.join(format!("jobend/tpch-parquet-{scale}"))
 }
 
 /// Writes `<dir>/<table>.csv`, with a header.

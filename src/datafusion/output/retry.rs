@@ -44,10 +44,13 @@ impl Attempts {
 
     /// Trades speed for memory once the fast plan has run out of it.
     pub fn adjust(&self, state: &mut SessionState) {
-        let (1.., MemoryLimit::Finite(limit)) =
-            (self.thrift, state.runtime_env().memory_pool.memory_limit())
-        else {
+        if self.thrift == 0 {
             return;
+        }
+        // Without a limit here, it was a worker's.
+        let limit = match state.runtime_env().memory_pool.memory_limit() {
+            MemoryLimit::Finite(limit) => limit,
+            _ => usize::MAX,
         };
         let options = state.config_mut().options_mut();
         let execution = &mut options.execution;

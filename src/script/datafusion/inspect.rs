@@ -16,7 +16,7 @@ pub(in crate::script) fn inspect(
     script: &Script,
     options: &Options,
 ) -> Result<Vec<Finding>, Error> {
-    let mut findings = Vec::from_iter(outputs::homes(script, options).err().map(Finding::error));
+    let mut findings = Vec::from_iter(outputs::places(script, options).err().map(Finding::error));
     let job = Job::new();
     Params::set(&job, options.params.clone());
     let (threads, ctx, session) = setup::start(options, &job)?;

@@ -26,7 +26,7 @@ use super::console::Sink;
 use super::engine::Engine;
 use super::text::Statement;
 use super::{Error, Options, Script, Step};
-use crate::{Job, Session};
+use crate::{Job, Session, SqlState};
 use files::{Notes, Watch};
 pub(super) use inspect::inspect;
 use session::{Open, Shaping, Work};
@@ -44,6 +44,8 @@ struct Saved {
     shaping: Shaping,
     tables: Vec<Change>,
     files: Notes,
+    /// It was the script's last step, so the session was not saved.
+    is_last: bool,
 }
 
 pub(super) struct DataFusion {
@@ -68,12 +70,9 @@ impl DataFusion {
                 "--db is for SQLite: DataFusion keeps its checkpoint beside the outputs, or in --state",
             ));
         }
-        let mut homes = outputs::homes(script, options)?;
-        if let Some(state) = options.state.as_ref().filter(|_| !homes.is_empty()) {
-            homes = vec![std::path::absolute(state).map_err(Error::refused)?];
-        }
+        let places = outputs::places(script, options)?;
         let (threads, ctx, session) = setup::start(options, job)?;
-        let store = Store::open(&homes, &options.name)?;
+        let store = Store::open(&places, &options.name)?;
         let watch = store.as_ref().map(|store| Watch::new(&store.folder));
         Ok(Self {
             step: None,
@@ -174,7 +173,10 @@ impl Engine for DataFusion {
         let (Some(store), Some(watch)) = (&self.store, &mut self.work.watch) else { return Ok(()) };
         self.is_over = checkpoint.records.len() == self.last_step;
         for record in &checkpoint.records {
-            let Saved { tables, files, .. } = saved(record)?;
+            let Saved { tables, files, is_last, .. } = saved(record)?;
+            if is_last && !self.is_over {
+                return Err(cannot_resume("every step is done, and the script has more steps now"));
+            }
             self.work.tables.apply(&store.folder, tables);
             watch.done.extend(files);
         }
@@ -221,14 +223,16 @@ impl Engine for DataFusion {
     fn commit(&mut self, checkpoint: Option<(&Header, Record)>) -> Result<(), Error> {
         let Some(mut step) = self.step.take() else { return Ok(()) };
         let (header, record) = checkpoint.filter(|_| self.store.is_some()).unzip();
-        let waited = self.waiting.len();
+        let (waited, is_last) = (self.waiting.len(), step.number == self.last_step);
         self.waiting.extend(record.map(|record| {
-            (record, Saved { shaping: take(&mut step.shaping), ..Saved::default() })
+            (record, Saved { shaping: take(&mut step.shaping), is_last, ..Saved::default() })
         }));
         let saved = match self.publish(&mut step, header) {
             Ok(saved) => saved,
             Err(error) => {
-                self.waiting.truncate(waited);
+                // Other failures may have come after the commit point, and the records with them.
+                let is_undone = error.state == Some(SqlState::JOB_ENDED);
+                self.waiting.truncate(if is_undone { waited } else { 0 });
                 self.step = Some(step);
                 return Err(error);
             }

@@ -1,6 +1,6 @@
 //! What a script will write, read from its text: the checkpoint's home is needed before it runs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use datafusion::datasource::listing::ListingTableUrl;
@@ -24,8 +24,14 @@ struct Output {
     home: PathBuf,
 }
 
-/// The folders in which the checkpoint may be, the best first. None if the script writes no file.
-pub(super) fn homes(script: &Script, options: &Options) -> Result<Vec<PathBuf>, Error> {
+pub(super) struct Places {
+    /// The folders in which the checkpoint may be, the best first. None if no file is written.
+    pub homes: Vec<PathBuf>,
+    /// The folders that hold the outputs, and so their stages.
+    pub parents: BTreeSet<PathBuf>,
+}
+
+pub(super) fn places(script: &Script, options: &Options) -> Result<Places, Error> {
     let mut survey = Survey::default();
     for item in script.items()? {
         let Item { place, body: Body::Statement(statement) } = item? else { continue };
@@ -47,7 +53,11 @@ pub(super) fn homes(script: &Script, options: &Options) -> Result<Vec<PathBuf>, 
     if homes.is_empty() && survey.is_unsure && script.writes() {
         homes.push(std::env::current_dir().map_err(Error::failed)?);
     }
-    Ok(homes)
+    if let Some(state) = options.state.as_ref().filter(|_| !homes.is_empty()) {
+        homes = vec![std::path::absolute(state).map_err(Error::refused)?];
+    }
+    let parents = survey.written.iter().filter_map(|output| Some(output.path.parent()?.to_owned()));
+    Ok(Places { homes, parents: parents.collect() })
 }
 
 #[derive(Default)]

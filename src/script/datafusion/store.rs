@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::outputs::Places;
 use crate::datafusion::output::{
     At, STATE_PREFIX, create_folder, decode, encode, entries, if_found, recover, sync,
 };
@@ -34,8 +35,8 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Takes the run lock in the first of `homes` that knows the job, or else in the first.
-    pub fn open(homes: &[PathBuf], name: &str) -> Result<Option<Self>, Error> {
+    /// Takes the run lock in the first of the homes that knows the job, or else in the first.
+    pub fn open(Places { homes, parents }: &Places, name: &str) -> Result<Option<Self>, Error> {
         let readable: String = name.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
         let own = format!("{STATE_PREFIX}{readable}-{:016x}", xxh3_64(name.as_bytes()));
         let Some(home) = homes.iter().find(|home| home.join(&own).exists()).or(homes.first())
@@ -47,7 +48,7 @@ impl Store {
         let store = Self { _lock: RunLock::take(&folder, name)?, folder };
         // The checkpoint is published with the outputs, so this finishes a step that died midway.
         recover(&store.folder).map_err(Error::failed)?;
-        homes.iter().try_for_each(recover).map_err(Error::failed)?;
+        parents.iter().try_for_each(recover).map_err(Error::failed)?;
         Ok(Some(store))
     }
 

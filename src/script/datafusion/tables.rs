@@ -44,6 +44,8 @@ pub(super) struct Change {
 struct Tracked {
     /// Weak, since a dropped table lives on exactly as long as a view uses it.
     table: Weak<dyn TableProvider>,
+    /// An external table's schema is kept to the end, since its files may be moved away.
+    _external: Option<Arc<dyn TableProvider>>,
     committed: Partitions,
     saved: Option<Partitions>,
 }
@@ -63,7 +65,8 @@ impl Tables {
         }
         let committed = rows(&**table).await;
         let saved = self.parts.contains_key(&origin).then(|| committed.clone());
-        self.tracked.insert(origin, Tracked { table: weak, committed, saved });
+        let _external = (!table.is::<MemTable>()).then(|| Arc::clone(table));
+        self.tracked.insert(origin, Tracked { table: weak, _external, committed, saved });
         true
     }
 
