@@ -50,6 +50,13 @@ fn parameters_settings_and_staged_files_hold_on_workers_as_they_do_here() {
         SELECT max(job_param('x') || n) AS a, max(to_timestamp(n)::VARCHAR) AS b FROM t;
         SELECT count(*) AS asked FROM t WHERE job_config('grace') = '7' || CASE WHEN n < 0 THEN '' ELSE 's' END;
         WITH RECURSIVE r(k) AS (SELECT min(n) FROM t UNION ALL SELECT k + 1 FROM r WHERE k < 3) SELECT count(*) AS c FROM r;
+        SELECT sum(r) AS even FROM (SELECT sum(n) FILTER (WHERE n % 2 = 0) OVER (PARTITION BY n % 5) AS r FROM t);
+        SELECT count(r) AS filled FROM (SELECT lag(nullif(n % 3, 0)) IGNORE NULLS OVER (PARTITION BY n % 5 ORDER BY n) AS r FROM t);
+        SELECT n % 2 AS k, sum(n) FILTER (WHERE n < 9) AS a, count(DISTINCT n % 7) AS b, first_value(nullif(n, 0) ORDER BY n) IGNORE NULLS AS c FROM t GROUP BY 1 ORDER BY 1;
+        CREATE EXTERNAL TABLE tilde (n INT) STORED AS CSV LOCATION 'tilde/' OPTIONS ('terminator' '~');
+        CREATE EXTERNAL TABLE list (n INT) STORED AS JSON LOCATION 'list/' OPTIONS ('newline_delimited' 'false');
+        SELECT sum(n) AS tildes FROM tilde;
+        SELECT sum(n) AS listed FROM list;
         CREATE TABLE m AS SELECT n % 7 AS k, count(*) AS c FROM t GROUP BY 1;
         INSERT INTO m SELECT n % 5, count(*) FROM t GROUP BY 1;
         SELECT sum(c) AS joined FROM t JOIN m ON n = k;
@@ -59,6 +66,10 @@ fn parameters_settings_and_staged_files_hold_on_workers_as_they_do_here() {
         SELECT k, sum(n) AS total FROM staged GROUP BY k ORDER BY k;
         COMMIT;";
     let (fleet, args) = (Fleet::new(2, &[]), ["--param", "x=x", "--grace", "7"]);
+    for file in 0..4 {
+        fleet.sandbox.write(&format!("tilde/{file}.csv"), "n~1~2~");
+        fleet.sandbox.write(&format!("list/{file}.json"), r#"[{"n": 1}, {"n": 2}]"#);
+    }
     let spread = fleet.coordinator("job.sql", text).args(args).output().unwrap();
     fleet.sandbox.write("job.sql", fleet.sandbox.read("job.sql").replace(SPREAD_SMALL_FILES, ""));
     let alone = fleet
@@ -84,6 +95,13 @@ fn an_error_raised_on_a_worker_arrives_whole() {
             .finish();
         failed.exits(1).says(&format!("job.sql:1: SQLSTATE {state}: row \"59999\" is bad: é\n"));
     }
+}
+
+#[test]
+fn a_long_message_arrives_whole_too() {
+    let sql = "SELECT n % 3, count(*) FROM t WHERE raise_error_if(n = 7, '75001', repeat('x', 50000)) GROUP BY 1";
+    let message = format!("SQLSTATE 75001: {}\n", "x".repeat(50_000));
+    Fleet::new(2, &[]).start(sql).finish().exits(1).says(&message);
 }
 
 /// Runs `sql` through a worker in this process that has the function `probe`.

@@ -240,3 +240,18 @@ fn a_script_that_writes_no_file_always_runs_afresh() {
     }
     script.assert_no_litter();
 }
+
+#[test]
+fn a_parameter_that_places_an_output_does_not_move_the_checkpoint() {
+    let mut script = Script::new(&format!(
+        "COPY (SELECT 1) TO :dir || '/one.csv'; {LOG} INSERT INTO log VALUES ('a'); BEGIN; /* pause */ COMMIT;"
+    ));
+    script.stop(&["--param", "dir=x/mon"]);
+    script.run(&["--param", "dir=x/tue"]).exits(2).says("parameter 'dir' has changed");
+
+    script.text = "COPY (SELECT 1) TO :a; COPY (SELECT 1) TO :b;".into();
+    let apart =
+        ["--name", "apart", "--param", "a=a/1.csv", "--param", "b=b/1.csv", "--state", "state"];
+    script.run(&apart[..6]).exits(2).says("pass --state");
+    script.run(&apart).exits(0);
+}

@@ -80,6 +80,14 @@ fn a_faulty_script_is_refused_by_line_before_anything_runs() {
             "job.sql:3: the statement before this directive has no semicolon",
         ),
         (".mode csv", "job.sql:2: dot commands need the SQLite engine"),
+        (
+            "COPY (SELECT 2) TO 'out/total.csv';",
+            "total.csv would be taken for a part of this output",
+        ),
+        (
+            "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'out/'; COPY (SELECT 2) TO 'out/' STORED AS CSV; SELECT * FROM t;",
+            "job.sql:2: this would replace",
+        ),
         ("BEGIN; ROLLBACK;", "job.sql:2: ROLLBACK needs the SQLite engine"),
         ("SELECT :day;", "job.sql:2: parameter 'day' is missing"),
         ("SELECT job_param('day');", "job.sql:2: parameter 'day' is missing"),
@@ -98,6 +106,14 @@ fn a_faulty_script_is_refused_by_line_before_anything_runs() {
 #[test]
 fn a_failure_names_its_line_and_undoes_its_step() {
     for (failing, message) in [
+        (
+            "CREATE EXTERNAL TABLE t (n INT) STORED AS CSV LOCATION 'lost/*.csv'; SELECT * FROM t",
+            "lost: there is no such",
+        ),
+        (
+            "CREATE EXTERNAL TABLE t (n INT) STORED AS CSV LOCATION 'lost.csv'; PREPARE p AS SELECT * FROM t; EXECUTE p",
+            "lost.csv: there is no such",
+        ),
         ("SELECT nothing", "job.sql:3: No field named nothing"),
         ("SELECT raise_error('75001', 'no rows')", "job.sql:3: SQLSTATE 75001: no rows"),
         ("SELECT raise_error('38E00', 'mine')", "job.sql:3: SQLSTATE 38E00: mine"),
@@ -173,6 +189,8 @@ fn sorts_joins_and_aggregates_far_over_the_memory_limit_finish() {
         "SET datafusion.execution.target_partitions = 8;
          CREATE VIEW wide AS {WIDE_ROWS};
          COPY (SELECT * FROM wide ORDER BY n) TO 'sorted.parquet';
+         CREATE EXTERNAL TABLE parts (n BIGINT, pad VARCHAR, k BIGINT) STORED AS PARQUET PARTITIONED BY (k) LOCATION 'parts/';
+         INSERT INTO parts SELECT n, pad, n % 4 FROM wide;
          SELECT count(*) AS pairs FROM wide a JOIN wide b ON a.pad = b.pad WHERE a.n = b.n;
          SELECT count(*) AS kinds FROM (SELECT pad, max(n) AS most FROM wide GROUP BY pad) WHERE most >= 0;
          CREATE EXTERNAL TABLE sorted STORED AS PARQUET LOCATION 'sorted.parquet';
@@ -289,4 +307,17 @@ fn check_plans_every_statement_and_runs_none() {
         "{checked:#?}"
     );
     assert!(!script.path("out").exists());
+}
+
+#[test]
+fn a_folder_that_has_been_read_may_be_copied_to_again_even_with_no_rows() {
+    let script = Script::new(
+        "COPY (SELECT 1 AS n) TO 'out/t/' STORED AS PARQUET;
+         CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'out/t/';
+         CREATE VIEW none AS SELECT n AS m FROM t WHERE n > 1;
+         COPY none TO 'out/t/' STORED AS PARQUET;
+         CREATE EXTERNAL TABLE emptied STORED AS PARQUET LOCATION 'out/t/';
+         SELECT count(m) AS rows FROM emptied;",
+    );
+    (0..2).for_each(|_| drop(script.run(&[]).exits(0).prints("rows\n0\n")));
 }

@@ -365,3 +365,36 @@ async fn sweeping_takes_only_what_a_dead_run_of_ours_left() {
     assert_eq!(tree(host.sandbox.dir()), before);
     live.commit().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_table_is_not_written_where_it_would_then_show_other_rows() {
+    let host = Host::new();
+    host.sandbox.write("t/000000_0", "n\n1\n");
+    host.run("CREATE EXTERNAL TABLE t (n INT) STORED AS csv LOCATION '@t/'").await;
+    host.refuses("INSERT OVERWRITE t SELECT n * 10 FROM t", "it holds 000000_0").await;
+    host.run("CREATE EXTERNAL TABLE some (n INT) STORED AS csv LOCATION '@t/in_*.csv'").await;
+    host.refuses("INSERT INTO some VALUES (2)", "wildcard").await;
+}
+
+#[tokio::test]
+async fn delete_and_update_never_lose_their_condition() {
+    let host = Host::new();
+    host.run("CREATE TABLE t (n INT) AS VALUES (1), (2), (3)").await;
+    host.run("CREATE TABLE u (n INT) AS VALUES (1)").await;
+    for write in ["DELETE FROM t", "UPDATE t SET n = 0", "EXPLAIN ANALYZE DELETE FROM t"] {
+        for condition in [
+            "n IN (SELECT n FROM u)",
+            "EXISTS (SELECT 1 FROM u WHERE u.n = t.n)",
+            "n = (SELECT max(n) FROM u)",
+        ] {
+            host.refuses(&format!("{write} WHERE {condition}"), "by a subquery").await;
+        }
+        for condition in ["false", "'no' = 'yes'", "n > 0 AND NULL"] {
+            let count = host.run(&format!("{write} WHERE {condition}")).await;
+            assert!(count == ["0"] || write.starts_with("EXPLAIN"), "{count:?}");
+            assert_eq!(host.run(SUMMARY).await, ["3,1,3"]);
+        }
+    }
+    assert_eq!(host.run("DELETE FROM t WHERE n = 3").await, ["1"]);
+    assert_eq!(host.run(SUMMARY).await, ["2,1,2"]);
+}

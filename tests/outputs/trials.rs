@@ -75,7 +75,7 @@ fn signals_at_any_moment_leave_whole_outputs_and_resume_to_the_clean_result() {
     let (yesterday, clean) = (outputs(&original), copy_of(&original));
     let start = Instant::now();
     clean.run(&TODAY).exits(0);
-    let (length, today) = (start.elapsed(), outputs(&clean));
+    let (mut length, today) = (start.elapsed(), outputs(&clean));
     assert!(yesterday.iter().zip(&today).all(|(old, new)| !old.is_empty() && old != new));
 
     let first = std::env::var("JOBEND_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
@@ -110,6 +110,13 @@ fn signals_at_any_moment_leave_whole_outputs_and_resume_to_the_clean_result() {
                 code => assert_eq!(code, None, "seed {seed}: {ended:#?}"),
             }
             *tally.entry((ended.status.code(), published)).or_default() += 1;
+            // The machine's load changes, and the moments should go on covering the whole run.
+            if attempt == 1 {
+                length = length.mul_f64(if ended.status.success() { 0.8 } else { 1.02 });
+            }
+            if ended.status.success() {
+                break;
+            }
         }
         script.run(&TODAY).exits(0);
         assert!(outputs(&script) == today, "seed {seed}");

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session as State;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -19,24 +19,10 @@ use datafusion_distributed::{
 };
 
 use super::exec::{LeasedExec, Urls};
+use super::portable::needs_this_process;
 use super::{Access, Cluster};
 use crate::datafusion::output::reads_staged_files;
-use crate::functions::SCALARS;
 use crate::{Job, Session};
-
-/// Our functions that mean the same on a worker. The others read or change this process.
-const PORTABLE: [&str; 10] = [
-    "is_job_ending",
-    "isjobend",
-    "check_job_end",
-    "job_end_reason",
-    "job_end_mode",
-    "job_seconds_left",
-    "job_sleep",
-    "job_param",
-    "raise_error",
-    "raise_error_if",
-];
 
 /// As [`attach`](crate::datafusion::attach), and runs the session's queries on the `workers`,
 /// each given as `HOST:PORT`. They must see the same files under the same paths.
@@ -125,22 +111,15 @@ impl Planner {
         if !staged.exists(|node| Ok(node.is::<DistributedExec>()))? || !can_be_sent() {
             return Ok(local);
         }
+        // Workers send each operator's metrics back, and only EXPLAIN ANALYZE can show them.
+        let staged = match staged.children()[..] {
+            [stages] if staged.is::<DistributedExec>() => {
+                Arc::new(DistributedExec::new(Arc::clone(stages)))
+            }
+            _ => Arc::clone(&staged),
+        };
         Ok(Arc::new(LeasedExec::new(staged, &self.cluster, &self.session)))
     }
-}
-
-fn needs_this_process(plan: &LogicalPlan) -> Result<bool> {
-    let is_bound =
-        |name: &str| !PORTABLE.contains(&name) && SCALARS.iter().any(|scalar| scalar.name == name);
-    let search = plan.apply_with_subqueries(|node| {
-        node.apply_expressions(|expr| {
-            let calls = expr.exists(|expr| {
-                Ok(matches!(expr, Expr::ScalarFunction(call) if is_bound(call.name())))
-            })?;
-            Ok(if calls { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-        })
-    });
-    Ok(search? == TreeNodeRecursion::Stop)
 }
 
 /// Gives a plan that has been made already.

@@ -10,7 +10,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_distributed::{DistributedExt, WorkerResolver};
+use datafusion_distributed::{DistributedExec, DistributedExt, WorkerResolver};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tonic::codegen::http::{HeaderMap, HeaderValue};
 use url::Url;
@@ -51,7 +51,8 @@ impl LeasedExec {
     ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
         let options = task.session_config().options();
         let leases = self.cluster.lease(self.session.job(), options).await?;
-        let rows = self.plan.execute(partition, Arc::new(under(&leases, &task)?))?;
+        let is_analyzed = !self.plan.is::<DistributedExec>();
+        let rows = self.plan.execute(partition, Arc::new(under(&leases, &task, is_analyzed)?))?;
         Ok(stream::try_unfold((rows, leases, self.session), |(mut rows, leases, session)| async {
             match rows.next().await {
                 Some(Ok(batch)) => Ok(Some((batch, (rows, leases, session)))),
@@ -84,7 +85,7 @@ async fn conclude(error: Option<DataFusionError>, leases: Leases, session: &Sess
 }
 
 /// A context whose tasks go to the workers that granted `leases`, and name them.
-fn under(leases: &Leases, task: &TaskContext) -> Result<TaskContext> {
+fn under(leases: &Leases, task: &TaskContext, is_analyzed: bool) -> Result<TaskContext> {
     let id = HeaderValue::try_from(&leases.id).map_err(|error| exec_datafusion_err!("{error}"))?;
     let mut headers = HeaderMap::new();
     headers.insert(LEASE_HEADER, id);
@@ -93,7 +94,9 @@ fn under(leases: &Leases, task: &TaskContext) -> Result<TaskContext> {
     Ok(TaskContext::new(
         task.task_id(),
         task.session_id(),
-        config.with_distributed_passthrough_headers(headers)?,
+        config
+            .with_distributed_passthrough_headers(headers)?
+            .with_distributed_metrics_collection(is_analyzed)?,
         task.scalar_functions().clone(),
         task.higher_order_functions().clone(),
         task.aggregate_functions().clone(),

@@ -35,6 +35,7 @@ mod exec;
 mod grant;
 mod lease;
 mod network;
+mod portable;
 mod wire;
 mod worker;
 

@@ -29,6 +29,9 @@ pub(super) const PING_AFTER: Duration = Duration::from_secs(2);
 /// ...and is given up if it does not answer within this.
 pub(super) const PATIENCE: Duration = Duration::from_secs(8);
 
+/// A task's error travels in a header, and holds whatever message the SQL raised.
+const LONGEST_ERROR: u32 = 16 << 20;
+
 pub(super) fn runtime() -> Result<&'static Runtime, SqlError> {
     static RUNTIME: OnceCell<Runtime> = OnceCell::new();
     RUNTIME.get_or_try_init(|| {
@@ -70,6 +73,7 @@ impl Connections {
         let mut endpoint = Endpoint::from_shared(url.to_string())
             .map_err(unusable)?
             .connect_timeout(PATIENCE)
+            .http2_max_header_list_size(LONGEST_ERROR)
             .http2_keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PATIENCE);
         if let Some(tls) = self.access.client_tls(url)? {

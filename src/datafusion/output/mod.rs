@@ -34,6 +34,7 @@ mod overlay;
 mod paths;
 mod reads;
 mod retry;
+mod rewrites;
 mod scratch;
 mod spill;
 mod stage;

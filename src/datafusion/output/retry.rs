@@ -66,7 +66,7 @@ impl Attempts {
         // A Parquet writer holds a whole row group.
         execution.minimum_parallel_output_files =
             ConfigNonZeroUsize::try_new(1).unwrap_or(execution.minimum_parallel_output_files);
-        let parquet = &mut state.table_options_mut().parquet.global;
+        let parquet = &mut execution.parquet;
         parquet.allow_single_file_parallelism = false;
         parquet.max_row_group_size = (parquet.max_row_group_size / shrink / shrink).max(1024);
     }

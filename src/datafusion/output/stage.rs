@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use datafusion::common::{Result, exec_err};
+use url::Url;
 
 use super::paths::{At, create_folder, entries, if_found, join, sync};
 use super::scratch::Scratch;
@@ -52,6 +54,15 @@ impl Stage {
         let probe = fs::rename(self.scratch.path().join("absent"), self.target.path.join("absent"));
         Ok(target.dev() != fs::metadata(self.scratch.path())?.dev()
             || probe.is_err_and(|error| error.kind() == ErrorKind::CrossesDevices))
+    }
+
+    /// If no file has been staged for a folder: its URL, and a name of DataFusion's kind for one.
+    pub fn vacancy(&self) -> io::Result<Option<(Url, String)>> {
+        if self.target.change != Change::ReplaceFolder || !entries(&self.root())?.is_empty() {
+            return Ok(None);
+        }
+        let stem = format!("{:016x}_0", RandomState::new().hash_one(self.scratch.path()));
+        Ok(Url::from_directory_path(&self.target.path).ok().map(|folder| (folder, stem)))
     }
 
     /// What will take the target's place.

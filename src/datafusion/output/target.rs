@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
@@ -30,7 +29,7 @@ pub(crate) struct Target {
     /// Absolute, and free of symbolic links.
     pub path: PathBuf,
     pub change: Change,
-    /// That of the format, such as `csv`.
+    /// That of the files which readers take for data, such as `csv`. Empty if they take any.
     pub extension: String,
 }
 
@@ -82,7 +81,17 @@ impl Target {
             InsertOp::Overwrite => Change::ReplaceFolder,
             InsertOp::Append | InsertOp::Replace => Change::AddToFolder,
         };
-        Self::local(url, change, files.options().format.get_ext()).map(Some)
+        let format = files.options().format.get_ext();
+        let ours = format!("{OUTPUT_PREFIX}0000000000000000_0.{format}");
+        let pattern = url.get_glob().as_ref();
+        if pattern.is_some_and(|pattern| !pattern.matches(&ours)) {
+            return plan_err!(
+                "cannot insert into table {name}: its wildcard would not match the new files"
+            );
+        }
+        let filter = pattern.map_or(&*files.options().file_extension, |pattern| pattern.as_str());
+        let extension = if filter.ends_with(&format) { format } else { String::new() };
+        Self::local(url, change, extension).map(Some)
     }
 
     fn local(url: &ListingTableUrl, change: Change, extension: String) -> Result<Self> {
@@ -135,6 +144,11 @@ impl Target {
                 if let Some(foreign) = self.foreign_data(&path)? {
                     return Ok(Some(foreign));
                 }
+            } else if self.extension.is_empty()
+                && !is_output(&name)
+                && fs::metadata(&path).is_ok_and(|it| it.is_file() && it.len() > 0)
+            {
+                return Ok(Some(path));
             } else if !text.starts_with(['.', '_']) && !is_output(&name) {
                 let mut extensions = text.split('.').skip(1);
                 if path.is_dir() || extensions.any(|it| it.eq_ignore_ascii_case(&self.extension)) {
@@ -143,20 +157,6 @@ impl Target {
             }
         }
         Ok(None)
-    }
-}
-
-/// DataFusion's writers only append, and in an empty stage that is the same as overwriting.
-pub(super) fn overwrite_as_append(plan: LogicalPlan) -> LogicalPlan {
-    match plan {
-        LogicalPlan::Analyze(mut analyze) => {
-            analyze.input = Arc::new(overwrite_as_append(Arc::unwrap_or_clone(analyze.input)));
-            LogicalPlan::Analyze(analyze)
-        }
-        LogicalPlan::Dml(write) if write.op == WriteOp::Insert(InsertOp::Overwrite) => {
-            LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(InsertOp::Append), ..write })
-        }
-        plan => plan,
     }
 }
 

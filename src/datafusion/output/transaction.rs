@@ -21,8 +21,9 @@ use super::overlay::{Layer, Overlay, Stores};
 use super::paths::{At, resolve};
 use super::reads::{Staged, overlap};
 use super::retry::{Attempts, hold_back, may_need_another};
+use super::rewrites::{empty_file, keep_condition, overwrite_as_append};
 use super::stage::{Files, Stage};
-use super::target::{Change, Target, overwrite_as_append};
+use super::target::{Change, Target};
 use crate::Session;
 
 /// Runs one statement in a [`Transaction`] of its own, and commits it.
@@ -95,6 +96,7 @@ impl Transaction {
         };
         let _open = (!self.staged.is_empty()).then(|| InHand::mark(&self.session));
         let writes = matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Dml(_));
+        let plan = keep_condition(plan, &self.ctx.state())?;
         let mut attempts = Attempts::default();
         loop {
             match self.attempt(plan.clone(), &attempts).await {
@@ -117,8 +119,17 @@ impl Transaction {
         };
         let stage = self.open(target).await?;
         let context = self.context_for(Arc::downgrade(&stage), attempts)?;
-        let write = context.execute_logical_plan(overwrite_as_append(plan)).await?;
-        let count = async { hold_back(write.execute_stream().await?).await }.await;
+        let write = context.execute_logical_plan(overwrite_as_append(plan.clone())).await?;
+        let count = async {
+            let count = hold_back(write.execute_stream().await?).await?;
+            if let Some(file) =
+                stage.vacancy()?.and_then(|(folder, stem)| empty_file(&plan, &folder, &stem))
+            {
+                context.execute_logical_plan(file).await?.collect().await?;
+            }
+            Ok::<_, DataFusionError>(count)
+        };
+        let count = count.await;
         if let Some(cause) = stage.failure.get() {
             return exec_err!("cannot write {}: {cause}", stage.target.path.display());
         }

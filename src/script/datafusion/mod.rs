@@ -74,9 +74,11 @@ impl DataFusion {
         let (threads, ctx, session) = setup::start(options, job)?;
         let store = Store::open(&places, &options.name)?;
         let watch = store.as_ref().map(|store| Watch::new(&store.folder));
+        let mut work = Work::new(ctx, session, watch, script.on_end.is_some());
+        work.outputs = places.outputs;
         Ok(Self {
             step: None,
-            work: Work::new(ctx, session, watch, script.on_end.is_some()),
+            work,
             last_step: script.steps.len(),
             is_over: false,
             waiting: Vec::new(),

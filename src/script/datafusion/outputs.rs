@@ -10,10 +10,10 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 
 use super::bind::parse_text;
 use crate::datafusion::output::{overlap, resolve};
-use crate::script::text::{Body, Item};
+use crate::script::text::{Body, Item, mentions};
 use crate::script::{Error, Options, Place, Script};
 
-/// Stands for a parameter in a path. A script cannot hold one.
+/// Stands around the name of a parameter in a path. A script cannot hold one.
 const UNKNOWN: char = '\0';
 
 #[derive(Clone)]
@@ -22,13 +22,14 @@ struct Output {
     is_folder: bool,
     /// The nearest folder above it that is the same whatever the parameters.
     home: PathBuf,
+    /// The parameter that its path starts with, and which moves its home too.
+    leader: Option<String>,
 }
 
 pub(super) struct Places {
     /// The folders in which the checkpoint may be, the best first. None if no file is written.
     pub homes: Vec<PathBuf>,
-    /// The folders that hold the outputs, and so their stages.
-    pub parents: BTreeSet<PathBuf>,
+    pub outputs: BTreeSet<PathBuf>,
 }
 
 pub(super) fn places(script: &Script, options: &Options) -> Result<Places, Error> {
@@ -38,15 +39,30 @@ pub(super) fn places(script: &Script, options: &Options) -> Result<Places, Error
         let value = |name: &str| options.params.get(name).cloned();
         let parsed = [
             parse_text(&statement.sql, &GenericDialect, None, &mut |name, _| value(name)),
-            parse_text(&statement.sql, &GenericDialect, None, &mut |_, _| Some(UNKNOWN.into())),
+            parse_text(&statement.sql, &GenericDialect, None, &mut |name, _| {
+                Some(format!("{UNKNOWN}{name}{UNKNOWN}"))
+            }),
         ];
         match parsed {
-            [Ok(bound), Ok(open)] => survey.take(&bound, &open, &place),
+            [Ok(bound), Ok(open)] => {
+                survey.take_reads(&statement.sql, &bound);
+                survey.take(&bound, &open, &place).map_err(|error| error.at(&place))?;
+            }
             // Another dialect may yet make sense of it.
             _ => survey.is_unsure = true,
         }
     }
-    survey.refuse_lost_copies()?;
+    survey.refuse_files_among_parts()?;
+    // A checkpoint that moved with a parameter would not be found when that has changed.
+    survey.written.sort_by_key(|output| output.leader.is_some());
+    if let ([Output { leader: Some(first), .. }, rest @ ..], None) =
+        (&survey.written[..], &options.state)
+        && rest.iter().any(|output| output.leader.as_ref() != Some(first))
+    {
+        return Err(Error::refused(
+            "parameters place the outputs apart, which leaves the checkpoint no home: pass --state DIR",
+        ));
+    }
     let mut homes: Vec<_> =
         survey.written.iter().map(|output| survey.outside_outputs(&output.home)).collect();
     homes.dedup();
@@ -56,32 +72,37 @@ pub(super) fn places(script: &Script, options: &Options) -> Result<Places, Error
     if let Some(state) = options.state.as_ref().filter(|_| !homes.is_empty()) {
         homes = vec![std::path::absolute(state).map_err(Error::refused)?];
     }
-    let parents = survey.written.iter().filter_map(|output| Some(output.path.parent()?.to_owned()));
-    Ok(Places { homes, parents: parents.collect() })
+    Ok(Places { homes, outputs: survey.written.into_iter().map(|output| output.path).collect() })
 }
 
 #[derive(Default)]
 struct Survey {
     tables: HashMap<String, Vec<Output>>,
     written: Vec<Output>,
-    copied_folders: Vec<(PathBuf, Place)>,
+    /// The folders that a COPY replaces, with its format.
+    replaced: Vec<(PathBuf, String, Place)>,
+    /// Those of them that no statement has read since.
+    unread: HashMap<PathBuf, Place>,
     is_unsure: bool,
 }
 
 impl Survey {
-    /// Takes one statement, with its parameters and with [`UNKNOWN`] for them.
-    fn take(&mut self, bound: &Parsed, open: &Parsed, place: &Place) {
+    /// Takes one statement, with its parameters and with their names in their place.
+    fn take(&mut self, bound: &Parsed, open: &Parsed, place: &Place) -> Result<(), Error> {
         match (bound, open) {
             (Parsed::Explain(bound), Parsed::Explain(open)) if bound.options.analyze => {
-                self.take(&bound.statement, &open.statement, place)
+                self.take(&bound.statement, &open.statement, place)?
             }
             (Parsed::CopyTo(bound), Parsed::CopyTo(open)) => {
-                let Some(mut output) = Output::at(&bound.target, &open.target) else { return };
+                let Some(mut output) = Output::at(&bound.target, &open.target) else {
+                    return Ok(());
+                };
                 output.is_folder |= !bound.partitioned_by.is_empty();
                 output.is_folder &=
                     !bound.options.iter().any(|(key, _)| key == "single_file_output");
-                self.copied_folders
-                    .extend(output.is_folder.then(|| (output.path.clone(), place.clone())));
+                if output.is_folder {
+                    self.take_folder(&output.path, bound.stored_as.as_ref(), place)?;
+                }
                 self.written.push(output);
             }
             (Parsed::CreateExternalTable(bound), Parsed::CreateExternalTable(open)) => {
@@ -95,6 +116,7 @@ impl Survey {
             (Parsed::Statement(statement), _) => self.take_insert(statement),
             _ => {}
         }
+        Ok(())
     }
 
     fn take_insert(&mut self, statement: &Sql) {
@@ -110,16 +132,51 @@ impl Survey {
         }
     }
 
-    /// Plain DataFusion adds the second COPY's files to the first's. Here it would discard them.
-    fn refuse_lost_copies(&self) -> Result<(), Error> {
-        let mut seen = HashMap::new();
-        for (path, place) in &self.copied_folders {
-            if let Some(first) = seen.insert(path, place)
-                && !self.tables.values().flatten().any(|table| overlap(&table.path, path))
-            {
+    /// Notes which folders `sql` may read, and gives them to the view that it creates.
+    fn take_reads(&mut self, sql: &str, parsed: &Parsed) {
+        if matches!(parsed, Parsed::CreateExternalTable(_)) {
+            return;
+        }
+        let tables = self.tables.iter().filter(|(name, _)| mentions(sql, name));
+        let read: Vec<Output> = tables.flat_map(|(_, locations)| locations.clone()).collect();
+        if let Parsed::Statement(statement) = parsed
+            && let Sql::CreateView(view) = &**statement
+        {
+            self.tables.insert(short_name(&view.name), read);
+        } else {
+            self.unread.retain(|folder, _| !read.iter().any(|table| overlap(&table.path, folder)));
+        }
+    }
+
+    /// Plain DataFusion adds a second COPY's files to the first's. Here it would discard them.
+    fn take_folder(
+        &mut self,
+        folder: &Path,
+        format: Option<&String>,
+        place: &Place,
+    ) -> Result<(), Error> {
+        self.replaced.push((folder.to_owned(), format.cloned().unwrap_or_default(), place.clone()));
+        match self.unread.insert(folder.to_owned(), place.clone()) {
+            None => Ok(()),
+            Some(first) => Err(Error::refused(format!(
+                "this would replace what {first} copies to {}: to add to a folder, INSERT into an external table on it",
+                folder.display()
+            ))),
+        }
+    }
+
+    /// Such a script would work once, and then find a stranger's data in its folder.
+    fn refuse_files_among_parts(&self) -> Result<(), Error> {
+        for (folder, format, place) in &self.replaced {
+            let is_like_part = |file: &&Output| {
+                !file.is_folder
+                    && file.path.starts_with(folder)
+                    && file.path.extension().is_some_and(|it| it.eq_ignore_ascii_case(format))
+            };
+            if let Some(file) = self.written.iter().find(is_like_part) {
+                let file = file.path.display();
                 return Err(Error::refused(format!(
-                    "this would replace what {first} copies to {}: to add to a folder, INSERT into an external table on it",
-                    path.display()
+                    "{file} would be taken for a part of this output: write it elsewhere"
                 ))
                 .at(place));
             }
@@ -151,8 +208,17 @@ impl Output {
         let partition = fixed.ancestors().take(2).find(|it| is_partition(it));
         let top =
             partition.and_then(|partition| partition.ancestors().find(|it| !is_partition(it)));
+        let leader = open
+            .strip_prefix(UNKNOWN)
+            .and_then(|rest| rest.split(UNKNOWN).next())
+            .map(str::to_owned);
         let home = top.unwrap_or(&fixed).parent()?.to_owned();
-        Some(Self { is_folder: url.is_collection() || url.file_extension().is_none(), path, home })
+        Some(Self {
+            is_folder: url.is_collection() || url.file_extension().is_none(),
+            path,
+            home,
+            leader,
+        })
     }
 }
 

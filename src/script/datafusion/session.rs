@@ -1,7 +1,7 @@
 //! Runs a script's statements on a session, and again what a resumed session needs of them.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
@@ -45,11 +45,13 @@ pub(super) struct Work {
     pub tables: Tables,
     /// `None` if the script keeps no checkpoint.
     pub watch: Option<Watch>,
+    /// What the script writes, and so may be missing before its first run.
+    pub outputs: BTreeSet<PathBuf>,
     /// Only `on end` sees the session after a rollback.
     undoes: bool,
     /// The tables and views that a resume has rebuilt.
     rebuilt: Vec<TableReference>,
-    /// The files that each rebuilt prepared statement reads.
+    /// The files that each prepared statement reads.
     prepared: BTreeMap<String, Vec<ListingTableUrl>>,
 }
 
@@ -65,6 +67,7 @@ impl Work {
             session,
             tables: Tables::default(),
             watch,
+            outputs: BTreeSet::new(),
             undoes,
             rebuilt: Vec::new(),
             prepared: BTreeMap::new(),
@@ -134,21 +137,31 @@ impl Work {
     }
 
     async fn note_reads(&mut self, plan: &LogicalPlan, outputs: &Transaction) -> Result<(), Error> {
-        if matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Ddl(DdlStatement::CreateView(_))) {
-            return Ok(());
-        }
-        let mut tables = scanned(plan)?;
+        let mut tables = match plan {
+            LogicalPlan::Explain(_) | LogicalPlan::Ddl(DdlStatement::CreateView(_)) => {
+                return Ok(());
+            }
+            LogicalPlan::Statement(Setting::Prepare(it)) => {
+                self.prepared.insert(it.name.clone(), scanned(&it.input)?);
+                return Ok(());
+            }
+            LogicalPlan::Statement(Setting::Execute(it)) => {
+                self.prepared.get(&it.name).cloned().unwrap_or_default()
+            }
+            plan => scanned(plan)?,
+        };
         tables.dedup();
         for table in tables {
-            // DataFusion reads a missing file as an empty table, which would replace good output.
+            // DataFusion reads what is missing as an empty table, which would replace good output.
             let path = resolve(table.prefix());
-            let may_be_missing = table.is_collection() || matches!(plan, LogicalPlan::Statement(_));
+            let may_be_missing =
+                table.is_collection() && self.outputs.iter().any(|output| overlap(output, &path));
             if !may_be_missing
                 && !path.exists()
                 && !outputs.targets().any(|target| overlap(&target.path, &path))
             {
                 return Err(Error::failed(format!(
-                    "cannot read {}: there is no such file",
+                    "cannot read {}: there is no such file or folder",
                     path.display()
                 )));
             }

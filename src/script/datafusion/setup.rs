@@ -60,10 +60,14 @@ pub(super) fn start(
     let threads =
         Threads { handle: runtime.handle().clone(), runtime: Some(runtime), _spill: spill };
 
-    let ctx = SessionContext::new_with_config_rt(
-        SessionConfig::new().with_information_schema(true),
-        environment,
-    );
+    let mut config = SessionConfig::new().with_information_schema(true);
+    if let Some(limit) = options.memory_limit {
+        // A Parquet writer holds a whole row group, and a table keeps the options that it was made with.
+        let parquet = &mut config.options_mut().execution.parquet;
+        parquet.allow_single_file_parallelism = false;
+        parquet.max_row_group_size = parquet.max_row_group_size.min(limit / 4096);
+    }
+    let ctx = SessionContext::new_with_config_rt(config, environment);
     let session = threads.run(attach(&ctx, options, job))?;
     // Under a quiesce the step in hand finishes, and it is the runner that refuses the next.
     session.set_in_transaction(true);

@@ -7,6 +7,7 @@
 //! | `run-<id>-<step>-<n>.arrows` | rows or a schema of one of the session's tables |
 //! | `key-<hash>` | the header of a finished key |
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -36,7 +37,7 @@ pub(super) struct Store {
 
 impl Store {
     /// Takes the run lock in the first of the homes that knows the job, or else in the first.
-    pub fn open(Places { homes, parents }: &Places, name: &str) -> Result<Option<Self>, Error> {
+    pub fn open(Places { homes, outputs }: &Places, name: &str) -> Result<Option<Self>, Error> {
         let readable: String = name.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
         let own = format!("{STATE_PREFIX}{readable}-{:016x}", xxh3_64(name.as_bytes()));
         let Some(home) = homes.iter().find(|home| home.join(&own).exists()).or(homes.first())
@@ -48,6 +49,7 @@ impl Store {
         let store = Self { _lock: RunLock::take(&folder, name)?, folder };
         // The checkpoint is published with the outputs, so this finishes a step that died midway.
         recover(&store.folder).map_err(Error::failed)?;
+        let parents: BTreeSet<_> = outputs.iter().filter_map(|output| output.parent()).collect();
         parents.iter().try_for_each(recover).map_err(Error::failed)?;
         Ok(Some(store))
     }
