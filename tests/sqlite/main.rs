@@ -119,12 +119,10 @@ fn a_write_that_commits_is_never_reported_as_failed() {
         let mut cursor = outer.query([]).unwrap();
         cursor.next().unwrap();
         // The end comes first, and the statement halts at one point of the period after another.
-        let values = format!(
-            "(end_job(){}){}",
-            " + random() * 0".repeat(padding),
-            ", (random() + random() * 0)".repeat(rows)
-        );
-        let outcome = db.execute(&format!("INSERT INTO t VALUES {values}"), []);
+        let first = format!("SELECT end_job(){}", " * 1".repeat(padding));
+        let source = format!("{first} UNION ALL SELECT i + 1 FROM n LIMIT {rows}");
+        let insert = format!("INSERT INTO t WITH RECURSIVE n(i) AS ({source}) SELECT i FROM n");
+        let outcome = db.execute(&insert, []);
         drop(cursor);
         assert_eq!(number(&db, "SELECT ifnull(max(rowid), 0) FROM t"), outcome.unwrap_or(0) as i64);
     }
