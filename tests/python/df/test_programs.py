@@ -45,10 +45,11 @@ def test_the_exit_waits_for_a_python_function_that_is_still_running(sandbox: Any
 import threading, time
 
 def slow(values):
-    announce()
-    threading.main_thread().join()
-    time.sleep(0.5)
-    print("returning", flush=True)
+    if len(values):
+        announce()
+        threading.main_thread().join()
+        time.sleep(1)
+        print("returning", flush=True)
     return values
 
 ctx.register_udf(datafusion.udf(slow, [pyarrow.int64()], pyarrow.int64(), "volatile"))
@@ -56,7 +57,7 @@ batch = pyarrow.record_batch({"x": range(5000)})
 ctx.register_record_batches("t", [[batch], [batch[:0]]])
 query = ctx.sql("SELECT sum(slow(x)) FROM t")
 """
-    assert "returning" in sandbox.stop(CONTEXT + program + NIGHTLY)
+    assert "\nreturning\n" in sandbox.stop(CONTEXT + program + NIGHTLY)
 
 
 def test_an_operator_stops_a_job(sandbox: Any) -> None:
