@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::exec;
-use super::job_args::{JobArgs, SLOT_VARIABLE};
+use super::job_args::{JobArgs, SLOT_VARIABLE, job_of};
 use super::listing::Listing;
 use super::missed::Window;
 use super::report::{COMPLETED, ENDED, Failure, say};
-use crate::registry::Registry;
+use crate::end::duration;
+use crate::registry::{Registry, RunRecord, Which};
 use crate::schedule::{self, Cause, Slot};
 
 /// More than this is more likely a backdated schedule than a plan.
@@ -50,6 +51,11 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         return out.finish(COMPLETED);
     }
     let process = JobArgs::default().take_over_process()?;
+    let usual_grace = process
+        .job
+        .config("grace")
+        .and_then(|text| duration::parse(&text))
+        .map_err(Failure::failed)?;
     let (mut code, mut held_up) = (COMPLETED, BTreeSet::new());
     for slot in &slots {
         let (name, key, schedule) =
@@ -67,10 +73,15 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(&schedule.directory).env(SLOT_VARIABLE, &key);
         let job = JobArgs {
-            key: Some(key),
+            // A checkpoint that has no key can only be finished with none.
+            key: Some(key)
+                .filter(|_| unfinished(&registry, slot).is_none_or(|run| run.key.is_some())),
+            slot: Some(slot.due.at),
             subsystem: Some(schedule::subsystem_of(&registry, &slot.version)?),
             ..JobArgs::default()
         };
+        let grace = job_of(&schedule.command).and_then(|(_, job)| job.grace);
+        process.job.set_grace(grace.unwrap_or(usual_grace));
         let outcome = exec::run(&process, &job, name, command).unwrap_or_else(Failure::report);
         if outcome != COMPLETED {
             // A later slot may build on this one.
@@ -80,6 +91,11 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         }
     }
     Ok(code)
+}
+
+/// The slot's last run, if it got as far as a step and so may have left a checkpoint.
+fn unfinished(registry: &Registry, slot: &Slot) -> Option<RunRecord> {
+    registry.run(&Which::Run(slot.run?)).ok().filter(|run| run.step.is_some())
 }
 
 fn plan(registry: &Registry, args: &Args) -> Result<Vec<Slot>, Failure> {
@@ -118,6 +134,7 @@ fn plan(registry: &Registry, args: &Args) -> Result<Vec<Slot>, Failure> {
             )));
         }
     }
-    slots.sort_by_key(|slot| slot.due.at);
+    // An unfinished checkpoint bars every other key, so it goes first.
+    slots.sort_by_cached_key(|slot| (unfinished(registry, slot).is_none(), slot.due.at));
     Ok(slots)
 }

@@ -67,7 +67,7 @@ pub(super) fn read_file(path: &Path, order: Option<DateOrder>) -> Result<Vec<Ran
         let mut found = dates_among(&words, order);
         let fault = match (found.pop(), found.is_empty(), words.first()) {
             (_, _, None) => continue,
-            (Some(Ok(range)), true, _) => {
+            (Some(Ok(range)), true, _) if !words.windows(2).any(is_day_and_more) => {
                 ranges.push(range);
                 continue;
             }
@@ -84,6 +84,12 @@ pub(super) fn read_file(path: &Path, order: Option<DateOrder>) -> Result<Vec<Ran
         return Err(format!("{shown}:{number}: {fault}"));
     }
     if ranges.is_empty() { Err(format!("{shown} has no dates")) } else { Ok(ranges) }
+}
+
+/// The start of `24 - 26 Dec 2026` or `1 and 2 Jan 2027`.
+fn is_day_and_more(pair: &[&str]) -> bool {
+    pair[0].trim_end_matches('.').parse::<u8>().is_ok()
+        && ["-", "–", "to", "and", "&", "+", "/"].contains(&pair[1])
 }
 
 /// A heading may name a year. Any other number may be a date gone wrong.

@@ -63,6 +63,15 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         Target::All => format!("everything is ended; {asked}"),
         _ => asked.clone(),
     });
+    if outage && runs.is_empty() {
+        let others = registry.active_runs()?;
+        if !others.is_empty() {
+            say(format!(
+                "runs that stay, suspended or in other subsystems: {}; `jobend status` lists them",
+                others.len()
+            ));
+        }
+    }
     // A persistent run may be suspended and at work again before we look.
     let has_let_go = |run: &RunRecord| {
         run.state.is_final() || outage && (run.state == State::Suspended || run.end_mode.is_none())

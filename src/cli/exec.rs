@@ -9,18 +9,18 @@ use super::group;
 use super::job_args::JobArgs;
 use super::launch::{Attempt, Context, Process, Work, maybe_detached};
 use super::report::{COMPLETED, ENDED, Failure, say};
-use crate::registry::{Ending, Registry, Run};
+use crate::registry::{Ending, Launch, Registry, Run};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The job's name
     #[arg(long)]
-    name: String,
+    pub name: String,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    job: JobArgs,
+    pub job: JobArgs,
 }
 
 pub(super) fn execute(args: Args) -> Result<u8, Failure> {
@@ -41,14 +41,20 @@ pub(super) fn run(
     group::prepare(process.job, &mut command);
     // The name is this run's, and the supervisor is ours.
     command.env_remove("JOBEND_JOB").env_remove("NOTIFY_SOCKET");
-    if is_done(name, launch.key.as_deref()) {
+    if is_done(&launch) {
         return Ok(COMPLETED);
     }
     process.supervise(args, launch, Ok(Program(command)))
 }
 
 /// A program has no checkpoint, so the registry is what knows that a key is finished.
-fn is_done(name: &str, key: Option<&str>) -> bool {
+fn is_done(launch: &Launch) -> bool {
+    let (name, key) = (launch.name.as_str(), launch.key.as_deref());
+    // A slot may have been settled since `catch-up` made its plan, and under another key.
+    if launch.slot.is_some_and(|slot| crate::schedule::has_run(name, slot)) {
+        say(format!("nothing to do: this slot of {name:?} has run meanwhile"));
+        return true;
+    }
     let done = key.and_then(|key| {
         Registry::from_env().ok()?.completed(name, key).ok()?.map(|run| (key, run))
     });
@@ -63,7 +69,7 @@ struct Program(Command);
 impl Work for Program {
     fn attempt(&mut self, context: &Context<'_>) -> Attempt {
         // A twin may have finished the key between the first look and this run's admission.
-        if is_done(&context.launch.name, context.launch.key.as_deref()) {
+        if is_done(&context.launch) {
             return Attempt::Over(Ending::of_code(COMPLETED));
         }
         let job = context.process.job;

@@ -8,7 +8,7 @@ use super::launch::{Limits, Process};
 use super::report::{Failure, parse_duration, say};
 use super::supervisors::{self, Systemd};
 use crate::end::{Job, duration, signals, variable};
-use crate::registry::{Launch, Level, Registry, Run, RunRecord, inherited};
+use crate::registry::{Error, Launch, Level, Moment, Registry, Run, RunRecord, inherited};
 use crate::schedule;
 
 /// Set by `catch-up`: the slot that `--key scheduled` stands for.
@@ -56,6 +56,8 @@ pub(super) struct JobArgs {
     pub log_level: Option<Level>,
     #[arg(skip)]
     pub unrecorded: bool,
+    #[arg(skip)]
+    pub slot: Option<Moment>,
 }
 
 impl JobArgs {
@@ -107,6 +109,7 @@ impl JobArgs {
         };
         launch.subsystem = self.subsystem.clone().unwrap_or(launch.subsystem);
         (launch.needs_memory, launch.persistent) = (self.needs_memory, self.persistent);
+        launch.slot = self.slot;
         Ok(Some(launch))
     }
 }
@@ -116,11 +119,34 @@ pub(super) fn joined_run(name: &str) -> Option<RunRecord> {
     Run::named(name).parent_run(&Registry::from_env().ok()?).filter(|parent| parent.name == name)
 }
 
-fn scheduled_key(name: &str) -> Result<Option<String>, Failure> {
-    if let Ok(slot) = std::env::var(SLOT_VARIABLE) {
-        return Ok(Some(slot));
+/// Whether this process is the command that `catch-up` runs for this job.
+pub(super) fn is_catching_up(name: &str) -> bool {
+    variable(SLOT_VARIABLE).is_some() && joined_run(name).is_some()
+}
+
+/// The job and its options, if the command is a `jobend run` or a `jobend exec`.
+pub(super) fn job_of(command: &[String]) -> Option<(String, JobArgs)> {
+    command.first().filter(|program| std::path::Path::new(program).ends_with("jobend"))?;
+    match <super::Cli as clap::Parser>::try_parse_from(command).ok()?.verb {
+        super::Verb::Run(args) => args.into_job(),
+        super::Verb::Exec(args) => Some((args.name, args.job)),
+        _ => None,
     }
-    match schedule::latest_slot(&Registry::from_env()?, name).map_err(Failure::refused)? {
+}
+
+fn scheduled_key(name: &str) -> Result<Option<String>, Failure> {
+    // Under `catch-up`, the time is that of the slot in hand.
+    let slot = variable(SLOT_VARIABLE);
+    let then = slot.as_ref().and_then(|slot| slot.parse::<jiff::Timestamp>().ok());
+    let latest = schedule::latest_slot(
+        &Registry::from_env()?,
+        name,
+        then.map_or_else(Moment::now, Moment::from),
+    );
+    if slot.is_some() && matches!(latest, Err(Error::NotFound(_))) {
+        return Ok(slot);
+    }
+    match latest.map_err(Failure::refused)? {
         Some((due, true)) => return Ok(Some(due.local().to_string())),
         Some((due, false)) => {
             say(format!("nothing to do: the calendars of {name:?} rule out {}", due.day))

@@ -100,7 +100,9 @@ impl Observer for Recorder<'_> {
             Event::Abandoned(earlier) => {
                 journal.remark(Level::Info, &format!("abandoned {}", earlier.header.describe()))
             }
-            Event::Resuming(earlier) if !had_begun => {
+            Event::Resuming(earlier)
+                if !had_begun && !super::job_args::is_catching_up(&context.launch.name) =>
+            {
                 journal.remark(Level::Info, &format!("resuming {}", earlier.header.describe()));
                 context
                     .run

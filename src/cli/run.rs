@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::job_args::JobArgs;
+use super::job_args::{JobArgs, is_catching_up};
 use super::launch::{Attempt, Context, Work, maybe_detached};
 use super::progress::Progress;
 use super::recorder::{Recorder, Tally};
@@ -48,6 +48,10 @@ pub(super) struct Args {
 }
 
 impl Args {
+    pub(super) fn into_job(self) -> Option<(String, JobArgs)> {
+        Some((self.options().ok()?.name, self.job))
+    }
+
     fn options(&self) -> Result<Options, Failure> {
         let options = self.script.options()?;
         let unfinished = match (self.resume, self.restart) {
@@ -79,6 +83,10 @@ pub(super) fn execute(mut args: Args) -> Result<u8, Failure> {
 fn launch(args: &Args, mut options: Options) -> Result<u8, Failure> {
     let Some(mut launch) = args.job.launch(&options.name)? else { return Ok(COMPLETED) };
     options.key.clone_from(&launch.key);
+    if launch.key.is_none() && !args.restart && is_catching_up(&options.name) {
+        // `catch-up` leaves the key out only to finish a run that had none.
+        options.unfinished = Unfinished::Resume;
+    }
     launch.params.clone_from(&options.params);
     if let Some(key) = &launch.key {
         options.params.entry("key".into()).or_insert_with(|| key.clone());

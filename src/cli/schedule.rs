@@ -92,6 +92,14 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
 }
 
 fn add(registry: &Registry, args: Add) -> Result<(), Failure> {
+    let job = super::job_args::job_of(&args.command);
+    if let Some((other, _)) = job.as_ref().filter(|(name, _)| *name != args.name) {
+        return Err(Failure::refused(format!(
+            "the command runs the job {other:?}, so its runs would never count for {:?}: give it that --name",
+            args.name
+        )));
+    }
+    let registers_itself = job.is_some();
     let zone = time::zone(&args.tz)?;
     let since = args.since.map(|text| time::parse_moment(&text, &zone)).transpose()?;
     let directory = std::env::current_dir()
@@ -102,24 +110,23 @@ fn add(registry: &Registry, args: Add) -> Result<(), Failure> {
         late_seconds: args.late.as_secs(),
         calendars: args.calendars,
         rule: args.rule.unwrap_or(Rule::All),
-        subsystem: args.subsystem.or_else(|| subsystem_in(&args.command)),
+        subsystem: args.subsystem.or_else(|| job?.1.subsystem),
         command: args.command,
         directory,
     };
     schedule::put_schedule(registry, &args.name, &schedule, since)?;
+    if !registers_itself {
+        say(format!(
+            "only runs named {0:?} count: unless the command makes one, launch it as \
+             `jobend exec --name {0:?} --key scheduled -- COMMAND`",
+            args.name
+        ));
+    }
     say(format!(
         "{:?} is scheduled; launching it on time is still up to cron, systemd or Kubernetes",
         args.name
     ));
     Ok(())
-}
-
-/// The subsystem that a `jobend run` or `jobend exec` command names.
-fn subsystem_in(command: &[String]) -> Option<String> {
-    command.first().filter(|program| std::path::Path::new(program).ends_with("jobend"))?;
-    let mut options = command.iter().take_while(|word| *word != "--");
-    let value = options.find_map(|word| word.strip_prefix("--subsystem"))?;
-    value.strip_prefix('=').or_else(|| options.next().map(String::as_str)).map(Into::into)
 }
 
 fn row(Listed { version: Version { name, schedule, .. }, next }: Listed) -> [String; 7] {

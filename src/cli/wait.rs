@@ -28,9 +28,17 @@ pub(super) struct Args {
 
 pub(super) fn execute(args: Args) -> Result<u8, Failure> {
     let (registry, start) = (Registry::from_env()?, Instant::now());
+    let (named, active) = (args.names.len(), registry.active_runs()?);
     let wanted = args.names.into_iter().map(Which::Job).chain(args.run.into_iter().map(Which::Run));
     // All are pinned down first, so that a job's next run is not taken for the one meant.
     let mut runs = wanted.map(|which| registry.run(&which)).collect::<Result<Vec<_>, _>>()?;
+    // One name may be at work on several databases.
+    let is_twin = |other: &RunRecord| {
+        runs[..named].iter().any(|run| run.name == other.name)
+            && runs.iter().all(|run| run.run != other.run)
+    };
+    let twins: Vec<RunRecord> = active.into_iter().filter(is_twin).collect();
+    runs.extend(twins);
     for run in runs.iter_mut().filter(|run| !run.state.is_final()) {
         *run = registry
             .wait(run.run, args.timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;

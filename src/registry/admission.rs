@@ -20,7 +20,7 @@ use super::{
 use crate::end::{Job, Reason, duration, lock};
 
 /// Nothing announces that memory has come free, or that a broken registry is whole again.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Where a run stands after a look at the registry.
 #[derive(Default)]
@@ -58,14 +58,16 @@ impl Launch {
         let steps_before = registry
             .read(|db| value(db, "SELECT max(position) FROM steps WHERE run = ?", [run.run]))?;
         let role = Role::Member { steps_before: steps_before.unwrap_or(0) };
-        Ok(self.link(
+        let link = self.link(
             registry,
             job,
             run.run,
             role,
             Bell::hang(&registry.home, run.bell, false)?,
             run.bell,
-        ))
+        );
+        lock(&link.hearing).heard = registry.read(|db| requests::lapsed(db, run.run))?;
+        Ok(link)
     }
 
     fn link(
@@ -186,7 +188,7 @@ impl Launch {
     fn turn(&self, db: &Connection, run: i64) -> Result<(Turn, u32)> {
         let max_runs = subsystems::max_runs(db, &self.subsystem)?;
         let sql = "SELECT id, subsystem, parent, slot, state, lock FROM runs WHERE finished_at IS NULL ORDER BY id";
-        let runs = rows(db, sql, [], |row| {
+        let mut runs = rows(db, sql, [], |row| {
             let waiting = row.get::<_, State>(4)? == State::Waiting;
             Ok(Entry {
                 run: row.get(0)?,
@@ -197,6 +199,16 @@ impl Launch {
                 lock: row.get(5)?,
             })
         })?;
+        // A run between two others may be over, and the first still be waiting for the last.
+        let unfinished: Vec<i64> = runs.iter().map(|entry| entry.run).collect();
+        for entry in &mut runs {
+            while let Some(over) =
+                entry.parent.filter(|parent| unfinished.binary_search(parent).is_err())
+            {
+                entry.parent =
+                    value(db, "SELECT parent FROM runs WHERE id = ? AND parent < id", [over])?;
+            }
+        }
         let me = runs
             .iter()
             .find(|entry| entry.run == run)
@@ -204,12 +216,12 @@ impl Launch {
         Ok((queue::turn(&runs, me, max_runs), max_runs.unwrap_or(u32::MAX)))
     }
 
-    fn lacks_memory(&self) -> Option<String> {
+    pub(super) fn lacks_memory(&self) -> Option<String> {
         let needed = self.needs_memory?;
         (memory::measure()?.free < needed).then(|| format!("{} MiB of free memory", needed >> 20))
     }
 
-    fn check_memory(&self) -> Result<()> {
+    pub(super) fn check_memory(&self) -> Result<()> {
         match self.needs_memory.map(|needed| (needed, memory::measure())) {
             Some((_, None)) => {
                 Err(Error::Invalid("this system does not say how much memory is free".into()))
@@ -302,7 +314,10 @@ impl Link {
         if self.role != Role::Owner {
             return Ok(());
         }
+        let _ = std::fs::remove_file(self.folder().join(super::link::MEMBER_STOPPED));
+        let heard = lock(&self.hearing).heard;
         self.take_lock(self.save(&self.registry, |db| {
+            requests::lapse(db, self.run, heard)?;
             let outage = subsystems::outage(db, subsystem)?
                 .unwrap_or_else(|| "its subsystem was ended".into());
             set_state(

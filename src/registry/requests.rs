@@ -93,6 +93,17 @@ pub(super) fn note_end(
     Ok(())
 }
 
+/// Marks the requests that a persistent run has outlasted, so that its next child is spared them.
+pub(super) fn lapse(db: &Connection, run: i64, heard: i64) -> Result<()> {
+    let sql = "UPDATE requests SET reason = 'lapsed' WHERE run = ? AND position <= ? AND reason <> 'operator'";
+    Ok(db.execute(sql, [run, heard]).map(drop)?)
+}
+
+pub(super) fn lapsed(db: &Connection, run: i64) -> Result<i64> {
+    let sql = "SELECT max(position) FROM requests WHERE run = ? AND reason = 'lapsed'";
+    Ok(super::store::value(db, sql, [run])?.unwrap_or(0))
+}
+
 /// A run's requests after the first `heard`, each with its sender.
 pub(super) fn unheard(db: &Connection, run: i64, heard: i64) -> Result<Vec<(Request, String)>> {
     let sql = "SELECT mode, delay_ms, reason, note, sender FROM requests WHERE run = ? AND position > ? ORDER BY position";

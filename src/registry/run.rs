@@ -37,6 +37,8 @@ pub struct Launch {
     pub(crate) persistent: bool,
     pub(super) parent: Option<(i64, Token)>,
     pub(super) launched_at: Moment,
+    /// The slot that it is for, where no key says so.
+    pub(crate) slot: Option<Moment>,
 }
 
 impl Launch {
@@ -83,6 +85,14 @@ impl Launch {
         }
         let registry = registry.for_job(job);
         if let Some(parent) = self.parent_run(&registry).filter(|parent| parent.name == self.name) {
+            if ![DEFAULT_SUBSYSTEM, &parent.subsystem].contains(&self.subsystem.as_str()) {
+                return Err(Error::Invalid(format!(
+                    "this would join run {} in subsystem {:?}, not {:?}: give the same --subsystem to \
+                     the `jobend exec` or the schedule that starts it",
+                    parent.run, parent.subsystem, self.subsystem
+                )));
+            }
+            self.check_memory()?;
             return self.join_run(&registry, job, &parent);
         }
         match self.register(&registry, job) {
@@ -131,7 +141,7 @@ impl Launch {
 
     pub(super) fn counts_at(&self) -> Moment {
         let slot = self.key.as_ref().and_then(|key| key.parse::<Timestamp>().ok());
-        slot.map_or(self.launched_at, Moment::from)
+        self.slot.or(slot.map(Moment::from)).unwrap_or(self.launched_at)
     }
 }
 
@@ -198,6 +208,7 @@ impl Run {
             persistent: false,
             parent,
             launched_at: Moment::now(),
+            slot: None,
         }
     }
 
@@ -262,6 +273,12 @@ impl Run {
 
     pub(crate) fn admit(&mut self, on_wait: &mut dyn FnMut(&str)) -> Result<()> {
         if self.is_member() {
+            self.launch.lacks_memory().inspect(|why| on_wait(why));
+            while self.launch.lacks_memory().is_some() {
+                if self.link.job.wait_timeout(super::admission::LOOK_AGAIN).is_some() {
+                    return Err(Error::Ended);
+                }
+            }
             return Ok(());
         }
         self.launch.await_turn(&self.link, self.standing.take(), on_wait)

@@ -31,12 +31,13 @@ pub(crate) struct Calendar {
 }
 
 impl Calendar {
-    /// `None` once the calendar has run out of dates.
+    /// `None` outside the years that its dates speak for.
     fn holds(&self, day: Date) -> Option<bool> {
         let range = self.dates.get(self.dates.partition_point(|&(_, last)| last < day));
         let held = range.is_some_and(|&(first, _)| first <= day)
             || self.weekdays.contains(&day.weekday().to_monday_one_offset());
-        (held || self.through.is_none_or(|through| day <= through)).then_some(held)
+        let has_begun = self.dates.first().is_none_or(|(first, _)| first.year() <= day.year());
+        (held || has_begun && self.through.is_none_or(|through| day <= through)).then_some(held)
     }
 }
 
@@ -64,13 +65,12 @@ impl Calendars {
         Ok(Self(calendars))
     }
 
-    /// The version in force at the time decides. If that had run out, a later one may.
+    /// The version in force at the time decides. If that has no dates for the day, another may.
     fn holds(&self, name: &str, due: &Due) -> Option<bool> {
-        self.0
-            .get(name)?
-            .iter()
-            .filter(|(until, _)| due.at < *until)
-            .find_map(|(_, calendar)| calendar.holds(due.day))
+        let versions = self.0.get(name)?;
+        let (earlier, later) =
+            versions.split_at(versions.partition_point(|(until, _)| *until <= due.at));
+        later.iter().chain(earlier.iter().rev()).find_map(|(_, calendar)| calendar.holds(due.day))
     }
 
     pub(super) fn judge<'a>(&self, names: &'a [String], rule: Rule, due: &Due) -> Verdict<'a> {

@@ -105,13 +105,17 @@ pub(crate) fn subsystem_of(registry: &Registry, version: &Version) -> Result<Str
 }
 
 /// A job's latest slot, if it has had one, and whether the calendars let it run.
-pub(crate) fn latest_slot(registry: &Registry, name: &str) -> Result<Option<(Due, bool)>> {
+pub(crate) fn latest_slot(
+    registry: &Registry,
+    name: &str,
+    at: Moment,
+) -> Result<Option<(Due, bool)>> {
     let (versions, calendars) =
         registry.read(|db| Ok((Version::load(db, Some(name))?, Calendars::load(db)?)))?;
     if versions.last().is_none_or(|last| last.until != Moment::MAX) {
         return Err(no_schedule(name));
     }
-    let now = Moment::now().plus(Duration::from_millis(1));
+    let now = at.plus(Duration::from_millis(1));
     for version in versions.iter().rev() {
         let (cron, end) = (version.cron()?, version.until.min(now));
         let within = |reach| cron.between(end.minus(reach).max(version.since)..end).last();
@@ -177,4 +181,13 @@ fn require_calendar(db: &Connection, name: &str) -> Result<()> {
     calendar_text(db, name)?
         .map(drop)
         .ok_or_else(|| Error::NotFound(format!("there is no calendar named {name:?}")))
+}
+
+/// Whether a run has completed the slot that was due at `due`.
+pub(crate) fn has_run(name: &str, due: Moment) -> bool {
+    let just_after = due.plus(Duration::from_millis(1));
+    let report = Registry::from_env().and_then(|registry| {
+        super::Report::new(&registry, Some(name), Some(due), Some(just_after))
+    });
+    report.into_iter().flatten().flatten().any(|slot| slot.cause == super::Cause::Ran)
 }

@@ -36,6 +36,8 @@ struct Launch {
     /// None for a launch that was refused.
     run: Option<i64>,
     cause: Cause,
+    /// For a run with a key, which is done once on each database.
+    database: Option<String>,
 }
 
 pub(super) struct Evidence {
@@ -56,7 +58,8 @@ impl Evidence {
     ) -> Result<Self> {
         let mut busy = Vec::new();
         // The run before the span may have been going at its start.
-        let sql = "SELECT id, counts_at, state, lock, created_at, started_at, heartbeat_at, finished_at, end_reason
+        let sql = "SELECT id, counts_at, state, lock, created_at, started_at, heartbeat_at, finished_at, end_reason,
+                       CASE WHEN key IS NOT NULL THEN database END
                    FROM runs WHERE name = ?1 AND counts_at < ?3 AND counts_at >=
                        coalesce((SELECT max(counts_at) FROM runs WHERE name = ?1 AND counts_at < ?2), ?2)
                    ORDER BY counts_at";
@@ -72,11 +75,12 @@ impl Evidence {
                 run: row.get(0)?,
                 counts_at: row.get(1)?,
                 cause: cause_of(state, started, by_outage),
+                database: row.get(9)?,
             })
         })?;
         let sql = "SELECT counts_at, cause FROM refusals WHERE name = ? AND counts_at >= ? AND counts_at < ?";
         launches.extend(rows(db, sql, params![name, span.start.0, span.end.0], |row| {
-            Ok(Launch { counts_at: row.get(0)?, run: None, cause: row.get(1)? })
+            Ok(Launch { counts_at: row.get(0)?, run: None, cause: row.get(1)?, database: None })
         })?);
         launches.sort_by_key(|launch| launch.counts_at);
         busy.sort_by_key(|span| span.start);
@@ -94,14 +98,23 @@ impl Evidence {
         self.launches.len()
     }
 
-    /// What the launches that count for a slot made of it. A completed run settles the matter;
+    /// What the launches that count for a slot made of it. A completed run settles its database;
     /// otherwise the last run does, and a refusal only if there was no run.
     pub(super) fn outcome(&self, on_time: &Range<Moment>) -> Option<(Cause, Option<i64>)> {
         let first = self.launches.partition_point(|launch| launch.counts_at < on_time.start);
         let launches =
             self.launches[first..].iter().take_while(|launch| launch.counts_at < on_time.end);
+        let is_settled = |launch: &Launch| {
+            let settles = |other: &Launch| {
+                other.database.is_none()
+                    || launch.database.is_none()
+                    || other.database == launch.database
+            };
+            launches.clone().any(|other| other.cause == Cause::Ran && settles(other))
+        };
         launches
-            .max_by_key(|launch| (launch.cause == Cause::Ran, launch.run))
+            .clone()
+            .max_by_key(|launch| (!is_settled(launch), launch.cause == Cause::Ran, launch.run))
             .map(|launch| (launch.cause, launch.run))
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn parse_moment(text: &str, zone: &TimeZone) -> Result<Moment> {
             time.unambiguous()
         };
         return time.map(Moment::from).map_err(|_| {
-            Error::Invalid(format!("the clock skips or repeats {text:?} in this time zone: add an offset, such as +01:00"))
+            Error::Invalid(format!("{text:?} is out of range, or the clock skips or repeats it in this time zone: add an offset, such as +01:00"))
         });
     }
     duration::parse(text).map(|ago| Moment::now().minus(ago)).map_err(|_| {

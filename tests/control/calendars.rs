@@ -37,6 +37,7 @@ fn a_doubtful_date_is_reported_with_its_line_and_nothing_is_stored() {
         ("2026-12-24 to 2026-12-26", "several dates"),
         ("2026-12-26..2026-12-24", "ends before it starts"),
         ("Christmas", "is no date"),
+        ("24 - 26 Dec 2026", "several dates"),
     ] {
         shop.write("days.txt", format!("2026-01-01\n{line}\n"));
         shop.call("calendar add days --file days.txt").exits(2).says("days.txt:2: ").says(cause);
@@ -64,5 +65,7 @@ fn a_calendar_that_has_run_out_is_reported_until_it_is_extended() {
     // The new dates fill the gap, and leave the days that were judged as they were.
     shop.ok("calendar add holidays --dates 2020-12-30,2021-01-01");
     assert_eq!(causes(), ["never_launched", "ruled_out", "ruled_out", "never_launched"]);
+    shop.ok("schedule add early --cron @daily --tz UTC --since 2019-12-31 --calendar holidays --rule none -- true");
+    assert_eq!(column(&shop.json("missed early --to 2020-01-01"), "cause"), ["calendar_ran_out"]);
     shop.call("calendar remove holidays").exits(2).says("uses the calendar");
 }

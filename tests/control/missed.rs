@@ -249,7 +249,7 @@ fn catching_up_runs_each_slot_once_in_order_under_its_own_key() {
         "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (substr(job_param('key'), 10, 1));",
     );
     daily(&shop, "job", "jobend run job.sql --db a.db --detach");
-    daily(&shop, "renamed", "jobend run job.sql --db b.db --key scheduled");
+    daily(&shop, "renamed", "sh -c 'jobend run job.sql --name inner --db b.db --key scheduled'");
     shop.call("catch-up").exits(2).says("more than 1000 slots");
     assert_eq!(shop.ok(&format!("catch-up {THREE_DAYS} --dry-run")).stdout.lines().count(), 7);
     assert!(!shop.path("a.db").exists());
@@ -323,4 +323,71 @@ fn a_terminal_gets_a_timeline() {
     .stdout;
     let gap = " ".repeat(19);
     assert!(shown.contains(&format!("job  |✗{gap}█{gap}✗{gap}|")), "{shown}");
+}
+
+const GATED: &str = "CREATE TABLE IF NOT EXISTS t (x);\nINSERT INTO t VALUES (1);\nINSERT INTO t SELECT wait_for_file('go', 0);";
+
+#[test]
+fn catching_up_first_finishes_the_run_that_is_unfinished_with_its_key_or_none() {
+    for (key, rows) in [("--key 2020-01-03T06:00:00+05:30", 6), ("", 6)] {
+        let shop = Shop::new();
+        shop.write("job.sql", GATED);
+        daily(&shop, "job", "jobend run job.sql --db a.db");
+        shop.call(&format!("run job.sql --db a.db {key}")).exits(1);
+        let slot = "2020-01-03T00:30Z".parse::<Timestamp>().unwrap().as_millisecond();
+        rusqlite::Connection::open(shop.home().join("registry.db"))
+            .unwrap()
+            .execute("UPDATE runs SET counts_at = ?", [slot])
+            .unwrap();
+        shop.write("go", "");
+        shop.ok(&format!("catch-up {THREE_DAYS}"));
+        assert_eq!(shop.number("a.db", "SELECT count(*) FROM t"), rows);
+        assert_eq!(causes(&shop, THREE_DAYS), ["ran"; 3]);
+    }
+}
+
+#[test]
+fn catching_up_skips_a_slot_that_has_run_since_its_plan() {
+    let shop = Shop::new();
+    daily(&shop, "job", APPEND);
+    daily(
+        &shop,
+        "early",
+        "jobend exec --name early -- jobend exec --name job --key 2020-01-01T00:31Z -- true",
+    );
+    shop.ok("catch-up --to 2020-01-02").says("has run meanwhile");
+    assert!(!shop.path("keys").exists());
+}
+
+#[test]
+fn a_job_started_during_a_catch_up_keeps_to_its_own_schedule() {
+    let shop = Shop::new();
+    shop.ok("calendar add days --dates 2020-01-02");
+    shop.ok("schedule add child --cron @daily --tz UTC --since 2020-01-01 --calendar days -- true");
+    daily(
+        &shop,
+        "parent",
+        &format!(
+            "jobend exec --name parent -- jobend exec --name child --key scheduled -- {APPEND}"
+        ),
+    );
+    shop.ok(&format!("catch-up parent {THREE_DAYS}"));
+    assert_eq!(shop.read("keys"), "2020-01-02T00:00:00+00:00\n");
+    shop.call("schedule add nightly --cron @daily --tz UTC -- jobend run load.sql")
+        .exits(2)
+        .says("would never count");
+}
+
+#[test]
+fn a_slot_is_missed_until_it_has_run_on_each_database() {
+    let shop = Shop::new();
+    daily(&shop, "job", "true");
+    shop.write("job.sql", GATED);
+    let run = |database| shop.call(&format!("run job.sql --db {database} --key 2020-01-01T00:30Z"));
+    run("a.db").exits(1);
+    shop.write("go", "");
+    run("b.db").exits(0);
+    assert_eq!(causes(&shop, "--to 2020-01-02"), ["failed"]);
+    run("a.db").exits(0);
+    assert_eq!(causes(&shop, "--to 2020-01-02"), ["ran"]);
 }

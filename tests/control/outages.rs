@@ -162,3 +162,16 @@ fn a_datafusion_run_suspends_and_resumes_too() {
     assert_eq!(shop.read("third.csv"), "x\n0\n");
     assert_eq!(shop.registry().run(&jobend::registry::Which::Run(1)).unwrap().rows, 3);
 }
+
+#[test]
+fn an_end_that_it_has_outlasted_does_not_reach_its_next_child() {
+    let shop = shop();
+    let job =
+        shop.launch("job", State::Running, "exec --persistent -- jobend run job.sql --db a.db");
+    wait_until("the second step runs", || shop.record("job").step.as_deref() == Some("second"));
+    shop.ok("end --all --wait");
+    shop.write("go", "");
+    shop.ok("start --all");
+    job.wait().exits(0);
+    assert_each_row_landed_once(&shop);
+}

@@ -133,3 +133,24 @@ fn two_hundred_jobs_with_random_kills_lose_no_request_and_keep_the_limit() {
         }
     }
 }
+
+#[test]
+fn a_slot_is_lent_through_a_run_that_is_over() {
+    let shop = Shop::new();
+    shop.ok("subsystem one --max-runs 1");
+    shop.write(
+        "middle.sh",
+        "for name in a b; do jobend run idle.sql --name $name --subsystem one --detach; done",
+    );
+    shop.ok("exec --name top --subsystem one -- sh -c 'jobend exec --name middle -- sh middle.sh; touch go; jobend wait a b'");
+}
+
+#[test]
+fn joining_a_run_is_no_way_into_an_ended_subsystem() {
+    let shop = Shop::new();
+    shop.ok("end --subsystem etl");
+    shop.call("exec --name job -- jobend exec --name job --subsystem etl -- touch ran")
+        .exits(2)
+        .says("same --subsystem");
+    assert!(!shop.path("ran").exists());
+}
