@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// Learns how many rows an expression or a join should take at a time.
 ///
-/// A call may cost much whatever its size, as when it compiles a pattern. The first calls, of one
-/// row each, find that cost, and a slice lasts at least a hundred times as long.
+/// A call may cost much whatever its size, as when it compiles a pattern. The first calls take one
+/// row each, and later ones show how much of that was the call's and how much the row's. A slice
+/// lasts over a hundred times the call's part.
 #[derive(Debug)]
 pub(crate) struct Pace {
     rows: AtomicUsize,
@@ -24,6 +25,8 @@ impl Pace {
     const SLICE_NANOS: u64 = 10_000_000;
     /// The first call also pays for cold caches.
     const PROBES: usize = 2;
+    /// Single rows would never correct a cost that was misjudged.
+    const FEWEST_ROWS: u64 = 2;
     /// An expression that does this many rows in a slice's time is never sliced.
     const QUICK_ROWS: u64 = 8192;
 
@@ -36,11 +39,16 @@ impl Pace {
             return;
         }
         let quickest = self.quickest_nanos.fetch_min(nanos, Relaxed).min(nanos);
-        if self.calls.fetch_add(1, Relaxed) + 1 < Self::PROBES {
+        if rows == 1 {
+            if self.calls.fetch_add(1, Relaxed) + 1 >= Self::PROBES {
+                self.rows.fetch_max(Self::FEWEST_ROWS as usize, Relaxed);
+            }
             return;
         }
-        let slice_nanos = Self::SLICE_NANOS.max(quickest.saturating_mul(100));
-        let next = (slice_nanos.saturating_mul(rows as u64) / nanos.max(1)).max(1);
+        let per_row = (nanos - quickest) / (rows as u64 - 1);
+        let per_call = quickest.saturating_sub(per_row);
+        let slice_nanos = Self::SLICE_NANOS.max(per_call.saturating_mul(128));
+        let next = (slice_nanos.saturating_mul(rows as u64) / nanos.max(1)).max(Self::FEWEST_ROWS);
         // A short remainder says little, unless it was slow.
         if rows >= self.rows() || next >= self.rows() as u64 || nanos > slice_nanos {
             self.rows
@@ -71,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_quick_expression_is_left_whole_after_its_first_batch() {
-        assert!(simulate(2_000, 20).0 <= 128 + 3);
+        assert!(simulate(2_000, 20).0 <= 128 + 4);
     }
 
     #[test]
@@ -80,12 +88,17 @@ mod tests {
     }
 
     #[test]
+    fn dear_rows_are_not_taken_for_a_dear_call() {
+        assert!(simulate(2_000, 30_000_000).2 <= 2_000 + 2 * 30_000_000);
+    }
+
+    #[test]
     fn slicing_adds_little_however_dear_a_call_is() {
         for per_call in [1_000, 100_000, 20_000_000] {
             for per_row in [10, 2_000, 30_000, 1_000_000] {
                 let whole = 128 * (per_call + 8192 * per_row);
                 let (_, sliced, _) = simulate(per_call, per_row);
-                let learning = 4 * per_call;
+                let learning = 5 * per_call;
                 assert!(sliced - learning <= whole + whole / 100, "{per_call} + {per_row} a row");
             }
         }

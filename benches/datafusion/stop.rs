@@ -154,12 +154,12 @@ pub fn measure(options: &Options, runtime: &Runtime) -> Result {
                 let moments = options.moments.min(most);
                 if turn < moments {
                     sweep.stop_at((turn as f64 + 0.5) / moments as f64)?;
+                    save(options, query.name, sweep.engine, &sweep.trials)?;
                 }
             }
         }
         for sweep in sweeps {
             eprintln!("{} on {}: sampled {:.2} s", query.name, sweep.engine.name(), sweep.span);
-            save(options, query.name, sweep.engine, &sweep.trials)?;
         }
     }
     Ok(())

@@ -61,6 +61,19 @@ fn operators_with_checks_inside_still_downcast_and_report_their_metrics() {
 }
 
 #[test]
+fn with_the_guard_off_the_plan_is_datafusions_own() {
+    let engine = Engine::new();
+    let is_wrapped = || {
+        operators(&engine.plan("SELECT max(value) FROM range(9999)"))
+            .iter()
+            .any(|it| it.downcast_delegate().is_some())
+    };
+    assert!(is_wrapped());
+    engine.rows("SELECT job_config('guard', 'off')");
+    assert!(!is_wrapped());
+}
+
+#[test]
 fn a_sort_with_too_little_memory_still_spills_and_finishes() {
     let engine = Engine::with_threads(Threads::One);
     engine.rows("SET datafusion.runtime.memory_limit = '2M'");

@@ -29,6 +29,8 @@ const WITHIN_AN_EXPRESSION: &[&str] = &[
     "SELECT bool_and(CASE WHEN $ THEN ! ELSE true END) OVER (ORDER BY v) FROM t",
     "SELECT * FROM t JOIN u ON v = w AND CASE WHEN $ THEN ! ELSE true END",
     "SELECT (SELECT bool_and(CASE WHEN $ THEN ! ELSE true END) FROM t)",
+    "SELECT CASE WHEN $ THEN (SELECT !) ELSE 1 END FROM t",
+    "SELECT sum(CASE WHEN v > 0 THEN ! ELSE v END) FILTER (WHERE $) OVER () FROM t",
     "SELECT ! FROM t WHERE $",
 ];
 
@@ -49,6 +51,7 @@ const AMONG_OTHER_CONDITIONS: &[&str] = &[
     "SELECT v FROM wide WHERE $ AND raise_error_if(x + y > 0, '75001', 'row')",
     "SELECT * FROM u WHERE EXISTS (SELECT 1 FROM t WHERE v = w AND $ AND !)",
     "SELECT (SELECT CASE WHEN count(*) > 0 THEN ! END FROM t WHERE v = w AND $) FROM u",
+    "SELECT * FROM (SELECT w AS v FROM u WHERE w <> 2) o WHERE EXISTS (SELECT 1 FROM t WHERE t.v = o.v AND raise_error_if(t.v = 2 OR $, '75001', 'row'))",
     "UPDATE t SET v = ! WHERE $",
     "DELETE FROM t WHERE $ AND !",
 ];

@@ -168,6 +168,8 @@ fn a_slow_function_is_stopped_within_its_batch() {
         "SELECT sum(slow(v)) FROM a",
         "SELECT count(*) FROM a GROUP BY slow(v)",
         "SELECT v FROM a ORDER BY slow(v)",
+        "SELECT sum(slow(v)) OVER (PARTITION BY k) FROM a",
+        "SELECT lag(slow(v)) OVER () FROM a",
         "SELECT count(*) FROM a JOIN b ON slow(a.v) = b.v",
         "SELECT count(*) FROM a JOIN b ON a.k = b.k AND slow(a.v + b.v) < 0",
     ];

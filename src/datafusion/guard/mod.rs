@@ -71,6 +71,7 @@ const SHORT_READ_ROWS: usize = 1000;
 ///
 /// [`attach`](super::attach) does this for every plan of a context. Call it yourself for a plan
 /// that was built, deserialized or rewritten elsewhere; it replaces any guard that the plan had.
+/// A session whose guard is off gets the plan back as it is.
 /// The result displays, downcasts and serializes as the plan itself does.
 pub fn guard(
     plan: Arc<dyn ExecutionPlan>,
@@ -81,6 +82,9 @@ pub fn guard(
 
 /// `writes` tells of a writer that may be a provider's own operator, and no [`DataSinkExec`].
 fn guard_statement(plan: Plan, session: &Arc<Session>, writes: bool) -> Result<Plan> {
+    if !session.is_guarded() {
+        return Ok(plan);
+    }
     let has_sink = holds_sink(&plan);
     let is_short =
         !writes && !has_sink && rows_in_memory(&plan).is_some_and(|rows| rows <= SHORT_READ_ROWS);

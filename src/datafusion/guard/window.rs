@@ -21,6 +21,7 @@ use datafusion::physical_expr::window::{
 };
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
+use super::expr::Checked;
 use super::{Checking, Plan, Statement};
 
 type Window = Arc<dyn WindowExpr>;
@@ -46,14 +47,19 @@ pub(super) fn with_checks(plan: &Plan, statement: &Arc<Statement>) -> Result<Opt
 fn checked_window(window: &Window, input: SchemaRef, statement: &Arc<Statement>) -> Result<Window> {
     let (partition_by, order_by) = (window.partition_by(), window.order_by());
     let (frame, any) = (window.get_window_frame().clone(), window.as_any());
+    let arguments = window.expressions();
+    let arguments: Vec<_> =
+        arguments.iter().map(|it| Checked::wrap_if_slow(it, statement)).collect();
     let checked = |inner: &AggregateFunctionExpr| -> Result<_> {
         let function = Arc::new(Checking::new(inner.clone(), statement).into());
-        let builder = AggregateExprBuilder::new(function, inner.expressions());
+        let builder = AggregateExprBuilder::new(function, arguments.clone());
         Ok(Arc::new(builder.schema(input).alias(inner.name()).build()?))
     };
     Ok(if let Some(standard) = any.downcast_ref::<StandardWindowExpr>() {
-        let function =
-            Arc::new(Checking::new(standard.get_standard_func_expr().clone(), statement));
+        let function = Arc::new(Checking::new(
+            Call { function: standard.get_standard_func_expr().clone(), arguments },
+            statement,
+        ));
         Arc::new(StandardWindowExpr::new(function, partition_by, order_by, frame))
     } else if may_have_filter(window) {
         window.clone()
@@ -149,10 +155,16 @@ impl Accumulator for Checking<Box<dyn Accumulator>> {
     }
 }
 
-impl StandardWindowFunctionExpr for Checking<Arc<dyn StandardWindowFunctionExpr>> {
+#[derive(Debug)]
+struct Call {
+    function: Arc<dyn StandardWindowFunctionExpr>,
+    arguments: Vec<PhysicalExprRef>,
+}
+
+impl StandardWindowFunctionExpr for Checking<Call> {
     fn create_evaluator(&self) -> Result<Box<dyn PartitionEvaluator>> {
         self.statement.check()?;
-        let evaluator = self.inner.create_evaluator()?;
+        let evaluator = self.inner.function.create_evaluator()?;
         // Ranks, lags and the like take nanoseconds a row, where a check would show.
         if !evaluator.uses_window_frame() {
             return Ok(evaluator);
@@ -161,23 +173,23 @@ impl StandardWindowFunctionExpr for Checking<Arc<dyn StandardWindowFunctionExpr>
     }
 
     fn as_any(&self) -> &dyn Any {
-        self.inner.as_any()
+        self.inner.function.as_any()
     }
 
     fn field(&self) -> Result<FieldRef> {
-        self.inner.field()
+        self.inner.function.field()
     }
 
     fn expressions(&self) -> Vec<PhysicalExprRef> {
-        self.inner.expressions()
+        self.inner.arguments.clone()
     }
 
     fn name(&self) -> &str {
-        self.inner.name()
+        self.inner.function.name()
     }
 
     fn limit_effect(&self) -> LimitEffect {
-        self.inner.limit_effect()
+        self.inner.function.limit_effect()
     }
 }
 

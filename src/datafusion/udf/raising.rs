@@ -10,7 +10,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::math::expr_fn::random;
-use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::expr::{ScalarFunction, WindowFunctionParams};
 use datafusion::logical_expr::expr_rewriter::{FunctionRewrite, NamePreserver};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::{
@@ -144,8 +144,12 @@ impl Condition {
 
 /// Evaluates a filter's checks on the rows that all else has selected.
 fn check_last(mut filter: Filter, schema: &DFSchema) -> Result<LogicalPlan> {
+    // The terms that tie a subquery to its outer row are taken out from under any fence.
+    let is_correlated = filter.predicate.contains_outer();
     match Condition::new(filter.predicate, schema)? {
-        Condition { selection, check: Some(check) } if !needs_plain_filter(&check) => {
+        Condition { selection, check: Some(check) }
+            if !is_correlated && !needs_plain_filter(&check) =>
+        {
             let rows = LogicalPlanBuilder::from(filter.input);
             fenced(selection.into_iter().try_fold(rows, LogicalPlanBuilder::filter)?, check)
         }
@@ -158,7 +162,8 @@ fn check_last(mut filter: Filter, schema: &DFSchema) -> Result<LogicalPlan> {
 
 /// A filter on a volatile `condition` that stays above `rows`, and keeps projections above itself.
 ///
-/// It reads a volatile column that exists only here, so nothing can trade places with it.
+/// It reads a volatile column that exists only here, so it cannot be moved down. Filters from
+/// above can still pass it, which only spares rows the check.
 fn fenced(rows: LogicalPlanBuilder, condition: Expr) -> Result<LogicalPlan> {
     const FENCE: &str = "__jobend_fence";
     let columns: Vec<Expr> = rows.schema().columns().into_iter().map(Expr::Column).collect();
@@ -214,6 +219,21 @@ fn make_lazy(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             let branches = vec![decided, (lit(!decisive).into(), right)];
             Expr::Case(Case::new(Some(boolean(*left).into()), branches, Some(unknown.into())))
         }
+        // A subquery runs before the query, whether or not its branch is taken.
+        Expr::ScalarSubquery(ref subquery) if let Some(value) = only_value(&subquery.subquery) => {
+            value
+        }
+        // A window's arguments are evaluated before its FILTER.
+        Expr::WindowFunction(mut call)
+            if call.params.filter.is_some() && call.params.args.iter().any(raises) =>
+        {
+            let WindowFunctionParams { args, filter, .. } = &mut call.params;
+            for argument in args.iter_mut().filter(|argument| raises(argument)) {
+                *argument =
+                    first_true(filter.as_deref().cloned().map(|it| (it, argument.clone())), None);
+            }
+            Expr::WindowFunction(call)
+        }
         Expr::ScalarFunction(ScalarFunction { func, mut args })
             if ["coalesce", "nvl", "nvl2"].contains(&func.name())
                 && args.iter().skip(1).any(raises)
@@ -231,6 +251,14 @@ fn make_lazy(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         }
         _ => return Transformed::no(expr),
     })
+}
+
+/// The expression of a `(SELECT …)` that has no FROM and can raise.
+fn only_value(subquery: &LogicalPlan) -> Option<Expr> {
+    let LogicalPlan::Projection(Projection { expr, input, .. }) = subquery else { return None };
+    let has_no_from = matches!(&**input, LogicalPlan::EmptyRelation(it) if it.produce_one_row);
+    let value = expr.first().filter(|it| has_no_from && raises(it) && !it.contains_outer())?;
+    Some(value.clone().unalias())
 }
 
 /// `CASE true WHEN … THEN … ELSE … END`
