@@ -34,7 +34,7 @@ pub(crate) struct Scalar {
     /// Whether it may stand in a SQLite view or trigger.
     pub innocuous: bool,
     /// Set for a function that ignores its arguments and gives this answer while
-    /// [`Session::is_quiet`], so that an engine can skip the call in its inner loop.
+    /// the job `is_quiet`, so that an engine can skip the call in its inner loop.
     pub when_quiet: Option<Value<'static>>,
     pub call: fn(&Session, &[Value<'_>]) -> Answer,
 }

@@ -78,12 +78,6 @@ impl Session {
         self.guarded.load(Relaxed)
     }
 
-    /// Whether a function's `when_quiet` answer is the right one.
-    #[inline]
-    pub(crate) fn is_quiet(&self) -> bool {
-        self.job.is_quiet()
-    }
-
     /// The mode that binds this session: none during clean-up, until the end is immediate.
     #[inline]
     pub(crate) fn binding_mode(&self) -> Option<Mode> {
