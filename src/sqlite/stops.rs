@@ -33,8 +33,9 @@ struct Stop {
 #[derive(Default)]
 pub(super) struct Stops(Mutex<Option<Stop>>);
 
-/// For errors that have been sent to another thread.
-static LATEST: Mutex<Option<Stop>> = Mutex::new(None);
+/// The last stop of each of the last few jobs, for errors that have been sent to another thread.
+static LATEST: Mutex<Vec<Stop>> = Mutex::new(Vec::new());
+const JOBS_REMEMBERED: usize = 64;
 
 impl Stops {
     pub fn forget(&self) {
@@ -57,7 +58,10 @@ impl Guard {
         let (vetoed, cut_wait) =
             (vetoed || means == Means::Veto, cut_wait || means == Means::CutWait);
         *stop = Some(Stop { error, job, epoch, vetoed, cut_wait });
-        lock(&LATEST).clone_from(&stop);
+        let mut latest = lock(&LATEST);
+        latest.retain(|earlier| earlier.job != *self.session.job());
+        latest.truncate(JOBS_REMEMBERED - 1);
+        latest.splice(..0, stop.clone());
     }
 
     /// Tells the author of a clean-up why it is refused although the guard is lifted.
@@ -94,14 +98,13 @@ fn report(line: &str) {
 /// last, or on a thread whose own job is not the reason, from the one that was stopped last.
 pub(crate) fn explain(error: &rusqlite::Error) -> Option<SqlError> {
     let rusqlite::Error::SqliteFailure(error, message) = error else { return None };
-    let latest = || lock(&LATEST).clone().filter(|stop| stop.job.epoch() == stop.epoch);
-    let stop = match lock_wait::last_guard() {
-        Some(guard) => {
-            let own = lock(&guard.stops.0).clone();
-            own.or_else(|| latest().filter(|stop| stop.job == *guard.session.job()))
-        }
-        None => latest(),
-    }?;
+    let guard = lock_wait::last_guard();
+    let fits = |stop: &&Stop| {
+        stop.job.epoch() == stop.epoch
+            && guard.as_ref().is_none_or(|guard| stop.job == *guard.session.job())
+    };
+    let own = guard.as_ref().and_then(|guard| lock(&guard.stops.0).clone());
+    let stop = own.or_else(|| lock(&LATEST).iter().find(fits).cloned())?;
     let is_ours = match error.code {
         ErrorCode::OperationInterrupted => true,
         ErrorCode::DatabaseBusy => stop.cut_wait,
