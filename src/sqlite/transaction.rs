@@ -23,6 +23,9 @@ struct State {
     damage: Option<Damage>,
     /// Whether only the host's word ends a lost transaction, and not the lifting of the guard.
     is_insisted_on: bool,
+    /// Whether a BEGIN has come while a lost transaction was insisted on. It may be a driver's or
+    /// `.import`'s own, after which the script carries on with the lost one.
+    has_one_set_aside: bool,
     /// The savepoints of a transaction that the first of them opened.
     savepoints: Vec<Name>,
 }
@@ -77,8 +80,14 @@ impl Transaction {
         };
         match verb {
             // Most drivers send no ROLLBACK once SQLite has rolled back, so a BEGIN must do too.
-            Verb::Begin if !in_transaction => *state = start_over(true, vec![]),
-            Verb::Commit | Verb::Rollback => *state = start_over(false, vec![]),
+            Verb::Begin if !in_transaction => {
+                let has_one_set_aside = state.is_insisted_on;
+                *state = State { has_one_set_aside, ..start_over(true, vec![]) };
+            }
+            Verb::Commit | Verb::Rollback => {
+                let has_one_set_aside = state.has_one_set_aside && in_transaction;
+                *state = State { has_one_set_aside, ..start_over(false, vec![]) };
+            }
             Verb::Savepoint(name) if !self.is_open.load(Relaxed) => {
                 *state = start_over(true, vec![name]);
             }
@@ -135,7 +144,16 @@ impl Transaction {
 
     pub fn clear(&self) {
         self.trust(false);
-        *lock(&self.state) = State::default();
+        let state = &mut *lock(&self.state);
+        *state = State { has_one_set_aside: state.has_one_set_aside, ..State::default() };
+    }
+
+    /// Between transactions, goes back to a lost one that was set aside, unless the end is over.
+    pub fn take_up_again(&self, is_ending: bool) {
+        if std::mem::take(&mut lock(&self.state).has_one_set_aside) && is_ending {
+            self.lose();
+            self.insist();
+        }
     }
 }
 

@@ -39,6 +39,24 @@ fn no_row_of_an_import_under_way_is_committed() {
 }
 
 #[test]
+fn an_import_after_the_clean_up_call_does_not_end_a_stopped_transaction() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let mut host = program.listening();
+        host.sandbox.write("in.csv", "1\n");
+        host.run("BEGIN;").succeeds();
+        host.terminate_during(&endless_insert()).was_interrupted();
+        host.run("SELECT job_cleanup();").gives("1");
+        for _ in 0..2 {
+            host.run(".import --csv in.csv new").succeeds();
+            host.run("DROP TABLE old;").was_interrupted();
+        }
+        host.run("COMMIT;");
+        host.cleans_up();
+        host.finish().has("old", 3).has("new", 2).has("audit", 1);
+    });
+}
+
+#[test]
 fn a_script_that_bails_runs_no_dot_command_after_an_end() {
     for_hosts_but(NOT_THE_SHELL, |program| {
         for work in [&endless_insert(), "SELECT job_sleep(600);", "SELECT job_sleep(600);\n.dump"] {

@@ -74,6 +74,9 @@ impl Guard {
     fn admit(&self, db: Db<'_>, statement: Statement<'_>, verb: Verb) {
         let in_transaction = db.in_transaction();
         let job = self.session.job();
+        if !in_transaction {
+            self.transaction.take_up_again(job.is_ending());
+        }
         let is_reset_by_sql =
             || job.epoch() != 0 && job.local::<ResetBySql>().0.load(Relaxed) == job.epoch();
         if !self.session.refuses_new_work() && (job.is_ending() || !is_reset_by_sql()) {
