@@ -39,8 +39,8 @@ struct Round {
     /// The processor time that the connection's thread had used by then.
     worked: Option<Duration>,
     changes: Option<i32>,
-    /// One sighting inside SQLite may be the clean-up being prepared; two in a row are a statement.
-    was_inside: bool,
+    /// When the thread was first seen inside SQLite, with the processor time that it had used.
+    seen_inside: Option<(Instant, Option<Duration>)>,
     next_look: Option<Timer>,
 }
 
@@ -92,7 +92,7 @@ impl Guard {
             began,
             worked,
             changes: None,
-            was_inside: false,
+            seen_inside: None,
             next_look: None,
         });
         self.look_at(round, began + self.patience());
@@ -130,17 +130,27 @@ impl Guard {
 
     /// Returns when to look again.
     fn look_through_mutex(&self, round: &mut Round) -> Option<Duration> {
-        let was_inside = std::mem::take(&mut round.was_inside);
+        let seen_inside = round.seen_inside.take();
         match self.handle.if_paused(|db| self.may_go_on_unheard(db, round)) {
             Some(may_go_on) => return may_go_on.then_some(WHILE_PAUSED),
-            None if self.patrol.is_on() && !was_inside => {
-                round.was_inside = true;
+            None if self.patrol.is_on()
+                && !seen_inside.is_some_and(|seen| self.has_run_since(seen)) =>
+            {
+                round.seen_inside =
+                    seen_inside.or_else(|| Some((Instant::now(), self.waits.processor_time())));
                 return Some(PROMPTLY);
             }
             None if self.patrol.is_on() => self.strike(),
             None => {}
         }
         (!self.is_traced()).then_some(WHILE_PAUSED)
+    }
+
+    /// A thread that is seen inside twice may only have lost its processor while it prepared the
+    /// clean-up. One that has worked meanwhile, or is there for long, is in a statement.
+    fn has_run_since(&self, (seen, worked): (Instant, Option<Duration>)) -> bool {
+        let worked = self.waits.processor_time().zip(worked);
+        worked.is_none_or(|(now, then)| now >= then + PROMPTLY / 2) || seen.elapsed() >= PATIENTLY
     }
 
     fn may_go_on_unheard(&self, db: Db<'_>, round: &mut Round) -> bool {

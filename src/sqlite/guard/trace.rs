@@ -37,8 +37,10 @@ impl Guard {
         if matches!(verb, Verb::Vacuum) {
             self.waits.expect_schema_read();
         }
+        // A read that starts under an end gets its opcodes, and so is not for the patrol to hurry.
+        let is_owed_time = self.host.has_progress_handler && self.session.must_stop();
         // The patrol hears of the statement before the flag is read, so that no end falls between.
-        self.patrol.expect(self.is_opaque(db, statement, &verb));
+        self.patrol.expect(self.is_opaque(db, statement, &verb) && !is_owed_time);
         let is_at_rest = self.is_at_rest();
         let may_stream = matches!(verb, Verb::Other | Verb::Query)
             && in_transaction
