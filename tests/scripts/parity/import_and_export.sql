@@ -4,6 +4,7 @@
 CREATE TABLE visit (person INTEGER, cost REAL, note TEXT);
 .mode tabs
 .import --skip 1 visits.tsv visit
+.mode list
 .separator ";"
 .once semicolons.txt
 SELECT * FROM visit;
