@@ -21,6 +21,8 @@ const SOON: Duration = Duration::from_micros(1500);
 const PATIENTLY: Duration = Duration::from_millis(200);
 const WHILE_PAUSED: Duration = Duration::from_millis(5);
 const WHILE_ASLEEP: Duration = Duration::from_millis(50);
+/// Longer than a busy disk takes to sync.
+const WHILE_BLOCKED: Duration = Duration::from_secs(3);
 
 const OFF: u8 = 0;
 const PROMPT: u8 = 1;
@@ -59,10 +61,6 @@ impl Patrol {
         }
     }
 
-    pub fn is_patient(&self) -> bool {
-        self.manner.load(Relaxed) >= PATIENT
-    }
-
     #[inline]
     pub fn note_asking(&self) {
         self.manner.store(ASKING, Relaxed);
@@ -99,7 +97,11 @@ impl Guard {
     }
 
     fn patience(&self) -> Duration {
-        match (self.patrol.is_patient(), self.host.has_progress_handler) {
+        self.patience_in(self.patrol.manner.load(Relaxed))
+    }
+
+    fn patience_in(&self, manner: u8) -> Duration {
+        match (manner >= PATIENT, self.host.has_progress_handler) {
             (true, _) => PATIENTLY,
             (false, true) => PROMPTLY,
             (false, false) => SOON,
@@ -134,7 +136,7 @@ impl Guard {
         match self.handle.if_paused(|db| self.may_go_on_unheard(db, round)) {
             Some(may_go_on) => return may_go_on.then_some(WHILE_PAUSED),
             None if self.patrol.is_on()
-                && !seen_inside.is_some_and(|seen| self.has_run_since(seen)) =>
+                && !seen_inside.is_some_and(|seen| self.is_overdue(round, seen)) =>
             {
                 round.seen_inside =
                     seen_inside.or_else(|| Some((Instant::now(), self.waits.processor_time())));
@@ -146,11 +148,25 @@ impl Guard {
         (!self.is_traced()).then_some(WHILE_PAUSED)
     }
 
-    /// A thread that is seen inside twice may only have lost its processor while it prepared the
-    /// clean-up. One that has worked meanwhile, or is there for long, is in a statement.
-    fn has_run_since(&self, (seen, worked): (Instant, Option<Duration>)) -> bool {
-        let worked = self.waits.processor_time().zip(worked);
-        worked.is_none_or(|(now, then)| now >= then + PROMPTLY / 2) || seen.elapsed() >= PATIENTLY
+    /// A thread that is seen inside twice may only be waiting for the disk or for a processor, on
+    /// its way to a hook or the clean-up. So patience is counted in its own processor time, and
+    /// by the clock only for a statement that sleeps on and on.
+    fn is_overdue(&self, round: &Round, (seen, worked): (Instant, Option<Duration>)) -> bool {
+        let is_running =
+            self.has_worked(worked, PROMPTLY / 2) && self.has_outworked_patience(round);
+        is_running || seen.elapsed() >= WHILE_BLOCKED
+    }
+
+    /// The manner is read once: a statement that stands the patrol down meanwhile must not be
+    /// taken for one that it has no patience with.
+    fn has_outworked_patience(&self, round: &Round) -> bool {
+        let manner = self.patrol.manner.load(Relaxed);
+        manner != OFF && self.has_worked(round.worked, self.patience_in(manner))
+    }
+
+    /// Whether the thread has used `time` of the processor since it had used `since`.
+    fn has_worked(&self, since: Option<Duration>, time: Duration) -> bool {
+        self.waits.processor_time().zip(since).is_none_or(|(now, then)| now >= then + time)
     }
 
     fn may_go_on_unheard(&self, db: Db<'_>, round: &mut Round) -> bool {
@@ -170,8 +186,7 @@ impl Guard {
             return None;
         }
         let elapsed = round.began.elapsed();
-        let worked = self.waits.processor_time().zip(round.worked);
-        let has_worked = worked.is_none_or(|(now, then)| now >= then + self.patience());
+        let has_worked = self.has_outworked_patience(round);
         if !has_worked && (self.host.has_progress_handler || elapsed < PATIENTLY) {
             return Some((elapsed / 4).min(WHILE_ASLEEP));
         }
