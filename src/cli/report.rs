@@ -40,11 +40,7 @@ pub(super) fn say(message: impl Display) {
 
 /// Spells out line breaks and escape codes, so that users' text cannot drive the terminal.
 pub(super) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown
+    crate::script::defuse(text.as_bytes(), |_| false)
 }
 
 /// For clap's `value_parser`.

@@ -37,7 +37,7 @@ mod text;
 
 #[cfg(feature = "cli")]
 pub(crate) use {
-    console::Format,
+    console::{Format, defuse},
     engine::EngineKind,
     event::{Event, Observer},
     finding::{Finding, check},

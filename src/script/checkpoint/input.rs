@@ -13,7 +13,7 @@ use crate::end::Job;
 /// Equal stamps mean the same file, untouched.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
-    size: u64,
+    pub size: u64,
     inode: u64,
     /// The change time, which unlike the modification time cannot be set back.
     changed: (i64, i64),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::render::{defuse, hex};
+use super::render::{defuse, put_hex};
 use super::{Cell, Mode, Style};
 
 /// The widths come from this many rows, so that memory does not grow with the result.
@@ -114,7 +114,11 @@ fn line(
 
 fn show(cell: Cell<'_>) -> String {
     match cell {
-        Cell::Blob(bytes) => format!("X'{}'", hex(bytes)),
+        Cell::Blob(bytes) => {
+            let mut literal = Vec::new();
+            put_hex(&mut literal, bytes);
+            defuse(&literal, |_| false)
+        }
         _ => defuse(cell.bytes(), |_| false),
     }
 }

@@ -11,12 +11,13 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use render::Renderer;
+pub(crate) use render::defuse;
 use staged::Staged;
 pub(crate) use style::Format;
-pub(super) use style::{Mode, Style};
+pub(super) use style::Style;
 
 use super::checkpoint::{Files, Record, cannot_resume};
-use super::text::{Command, Output};
+use super::text::{Command, Mode, Output};
 use super::{Error, Options};
 
 /// One value of a result, as the engine prints it.

@@ -17,6 +17,8 @@ pub(super) struct Renderer<'a> {
     rows: u64,
     grid: Option<Grid>,
     line: Vec<u8>,
+    /// What each row starts with in `.mode insert`.
+    insert: Option<String>,
 }
 
 impl Sink for Renderer<'_> {
@@ -57,6 +59,7 @@ impl<'a> Renderer<'a> {
             rows: 0,
             grid: None,
             line: Vec::new(),
+            insert: None,
         }
     }
 
@@ -100,7 +103,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn format(&mut self, cells: &[Cell<'_>]) {
-        let Self { style, names, line, .. } = self;
+        let Self { style, names, line, insert, .. } = self;
         let separated =
             |line: &mut Vec<u8>, between: &str, put: &dyn Fn(&mut Vec<u8>, usize, Cell<'_>)| {
                 for (index, cell) in cells.iter().enumerate() {
@@ -119,13 +122,10 @@ impl<'a> Renderer<'a> {
                 return line.push(b'}');
             }
             Mode::Insert(table) => {
-                line.extend(format!("INSERT INTO {}", identifier(table)).bytes());
-                if style.headers == Some(true) {
-                    let names: Vec<_> = names.iter().map(|name| identifier(name)).collect();
-                    line.extend(format!("({})", names.join(",")).bytes());
-                }
-                line.extend(b" VALUES(");
-                separated(line, ",", &|line, _, cell| put_literal(line, cell));
+                line.extend_from_slice(
+                    insert.get_or_insert_with(|| start_of_insert(table, style, names)).as_bytes(),
+                );
+                separated(line, ",", &|line, _, cell| put_in_script(line, cell));
                 return line.extend(b");\n");
             }
             Mode::Line => {
@@ -140,6 +140,9 @@ impl<'a> Renderer<'a> {
                 let separator = &style.column_separator;
                 separated(line, separator, &|line, _, cell| put_csv(line, cell, separator));
             }
+            Mode::Tabs => separated(line, &style.column_separator, &|line, _, cell| {
+                put_tabbed(line, cell.bytes())
+            }),
             Mode::Quote => {
                 separated(line, &style.column_separator, &|line, _, cell| put_literal(line, cell))
             }
@@ -161,7 +164,7 @@ impl<'a> Cell<'a> {
 }
 
 /// Spells out the control characters that are not `harmless`, so that data cannot drive a terminal.
-pub(super) fn defuse(bytes: &[u8], harmless: fn(char) -> bool) -> String {
+pub(crate) fn defuse(bytes: &[u8], harmless: fn(char) -> bool) -> String {
     let mut shown = String::with_capacity(bytes.len());
     for c in String::from_utf8_lossy(bytes).chars() {
         if c.is_control() && !harmless(c) {
@@ -173,8 +176,18 @@ pub(super) fn defuse(bytes: &[u8], harmless: fn(char) -> bool) -> String {
     shown
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+pub(super) fn put_hex(line: &mut Vec<u8>, bytes: &[u8]) {
+    let digits = |byte: &u8| [byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[half as usize]);
+    line.extend(b"X'");
+    line.extend(bytes.iter().flat_map(digits));
+    line.push(b'\'');
+}
+
+fn start_of_insert(table: &str, style: &Style, names: &[String]) -> String {
+    let names: Vec<_> = names.iter().map(|name| identifier(name)).collect();
+    let list =
+        if style.headers == Some(true) { format!("({})", names.join(",")) } else { String::new() };
+    format!("INSERT INTO {}{list} VALUES(", identifier(table))
 }
 
 fn identifier(name: &str) -> Cow<'_, str> {
@@ -219,7 +232,28 @@ fn put_literal(line: &mut Vec<u8>, cell: Cell<'_>) {
         Cell::Null => line.extend(b"NULL"),
         Cell::Number(number) => line.extend_from_slice(finite(number)),
         Cell::Text(text) => put_quoted(line, text, b'\''),
-        Cell::Blob(bytes) => line.extend(format!("X'{}'", hex(bytes)).bytes()),
+        Cell::Blob(bytes) => put_hex(line, bytes),
+    }
+}
+
+/// A reader of scripts drops the CR of a CRLF and stops at a NUL, so such text goes as bytes.
+fn put_in_script(line: &mut Vec<u8>, cell: Cell<'_>) {
+    match cell {
+        Cell::Text(text) if memchr::memchr2(b'\r', 0, text).is_some() => {
+            line.extend(b"CAST(");
+            put_hex(line, text);
+            line.extend(b" AS TEXT)");
+        }
+        _ => put_literal(line, cell),
+    }
+}
+
+/// Quotes only what would not read back as one field.
+fn put_tabbed(line: &mut Vec<u8>, text: &[u8]) {
+    if text.starts_with(b"\"") || memchr::memchr3(b'\t', b'\n', b'\r', text).is_some() {
+        put_quoted(line, text, b'"');
+    } else {
+        line.extend_from_slice(text);
     }
 }
 

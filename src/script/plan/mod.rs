@@ -84,7 +84,10 @@ impl Step {
         &self,
         reader: &'a mut Reader<'_>,
     ) -> impl Iterator<Item = Result<Item, Error>> + 'a {
-        reader.skip(self.gap).take(self.length)
+        let gap = self.gap;
+        let wanted =
+            move |(at, item): (usize, Result<_, _>)| (at >= gap || item.is_err()).then_some(item);
+        reader.take(gap + self.length).enumerate().filter_map(wanted)
     }
 
     fn add(&mut self, item: &Item) {

@@ -114,15 +114,16 @@ impl Pass<'_> {
         if let Some(checkpoint) = earlier {
             partial = self.resume(checkpoint, &mut items)?;
         }
+        // Whatever goes wrong from here on, it is no longer true that nothing ran.
+        let has_run = |error: Error| {
+            if error.kind == Kind::Refused { error.into_kind(Kind::Failed) } else { error }
+        };
         for step in &self.script.steps[self.done..] {
-            // Whatever goes wrong from here on, it is no longer true that nothing ran.
-            let has_run = |error: Error| {
-                if error.kind == Kind::Refused { error.into_kind(Kind::Failed) } else { error }
-            };
             self.step(step, partial.take(), &mut items).map_err(has_run)?;
             self.done += 1;
         }
-        Ok(())
+        // A last `.read` that had no steps when the run was planned may have been filled since.
+        items.try_for_each(|item| item.map(drop)).map_err(has_run)
     }
 
     fn on_end(&mut self) {

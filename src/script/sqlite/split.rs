@@ -1,9 +1,10 @@
 //! Cuts a script where the sqlite3 shell would.
 //!
-//! A semicolon outside quotes and comments may end a statement. Whether it does, which it does not
-//! inside a trigger, is for SQLite's own `sqlite3_complete` to say.
+//! A semicolon outside quotes and comments ends a statement, but inside a trigger. Whether it is in
+//! one is for SQLite's own `sqlite3_complete` to say.
 
 use super::classify::classify;
+use super::lexer::tokens;
 use super::raw;
 use crate::script::text::{Body, Command, Directive, Item, Items, LONGEST_LINE, Lines, Source};
 use crate::script::{Error, Place};
@@ -36,12 +37,9 @@ struct Pending {
     /// The length of `sql` up to its last token.
     length: usize,
     may_have_params: bool,
-    /// Semicolons that turned out to be inside a trigger.
-    semicolons: usize,
+    /// In a trigger, where the text after its latest semicolon starts.
+    in_trigger: Option<usize>,
 }
-
-/// Each semicolon makes SQLite read the trigger again.
-const LONGEST_TRIGGER: usize = 10_000;
 
 struct Splitter {
     lines: Lines,
@@ -85,7 +83,7 @@ impl Splitter {
                 return Ok(Some(Item { place: place.clone(), body }));
             }
             if self.pending.is_none() && line.starts_with('#') {
-                return Ok(None);
+                return Directive::parse(line).map(|_| None);
             }
         }
         let bytes = line.as_bytes();
@@ -116,14 +114,13 @@ impl Splitter {
                 {
                     (1, false)
                 }
-                (_, [b';', after @ ..]) => {
+                (_, [b';', ..]) => {
                     let Some(pending) = &mut self.pending else { break };
                     pending.sql += &line[copied..at];
                     copied = at;
-                    if pending.is_complete()? {
+                    if pending.is_complete() {
                         self.at = Some(at + 1);
-                        let shares_line =
-                            !matches!(after.trim_ascii_start(), [] | [b'-' | b'/' | b';', ..]);
+                        let shares_line = tokens(&line[at + 1..]).any(|token| !token.is(";"));
                         return self
                             .pending
                             .take()
@@ -204,19 +201,22 @@ impl Pending {
             sql: String::new(),
             length: 0,
             may_have_params: false,
-            semicolons: 0,
+            in_trigger: None,
         }
     }
 
-    fn is_complete(&mut self) -> Result<bool, Error> {
-        self.semicolons += 1;
-        if self.semicolons > LONGEST_TRIGGER {
-            let message = format!("this trigger has no END in {LONGEST_TRIGGER} statements");
-            return Err(Error::refused(message).at(&self.place));
-        }
-        // Only CREATE and EXPLAIN can start a trigger.
-        Ok(!self.sql.starts_with(['c', 'C', 'e', 'E'])
-            || raw::is_complete(&format!("{};", self.sql)))
+    fn is_complete(&mut self) -> bool {
+        let is_complete = match self.in_trigger {
+            // Asking SQLite each time would read a long trigger over and over.
+            Some(start) => tokens(&self.sql[start..]).map(|token| token.is("END")).eq([true]),
+            // Only CREATE and EXPLAIN can start a trigger.
+            None => {
+                !self.sql.starts_with(['c', 'C', 'e', 'E'])
+                    || raw::is_complete(&format!("{};", self.sql))
+            }
+        };
+        self.in_trigger = Some(self.sql.len() + 1);
+        is_complete
     }
 
     fn finish(mut self, shares_line: bool) -> Result<Item, Error> {

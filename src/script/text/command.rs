@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Mode;
+use super::source::refuse_lone_cr;
 use crate::end::Setting;
 use crate::script::Error;
-use crate::script::console::Mode;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::script) enum Command {
@@ -76,11 +77,7 @@ const COMMANDS: [(&str, usize, &str); 13] = [
 impl Command {
     /// Reads a line that starts with a dot.
     pub fn parse(line: &str) -> Result<Self, Error> {
-        if line.contains('\r') {
-            return Err(Error::refused(
-                "a line ends in a lone CR: save the script with LF or CRLF line ends",
-            ));
-        }
+        refuse_lone_cr(line)?;
         // A semicolon typed out of habit is dropped, unless it is the argument.
         let line = line.trim_end();
         let is_argument = |rest: &&str| {
@@ -192,42 +189,53 @@ impl Output {
     }
 }
 
+type Bytes<'a> = std::iter::Peekable<std::str::Bytes<'a>>;
+
 /// Splits as the shell does: single quotes keep their text, and elsewhere `\t` and the like work.
 fn words(line: &str) -> Result<Vec<String>, Error> {
-    let (mut words, mut chars) = (Vec::new(), line.chars().peekable());
+    let (mut words, mut bytes) = (Vec::new(), line.bytes().peekable());
     loop {
-        while chars.next_if(char::is_ascii_whitespace).is_some() {}
-        if chars.peek().is_none() {
+        while bytes.next_if(u8::is_ascii_whitespace).is_some() {}
+        if bytes.peek().is_none() {
             return Ok(words);
         }
-        let quote = chars.next_if(|c| matches!(c, '\'' | '"'));
-        let mut word = String::new();
+        let quote = bytes.next_if(|byte| matches!(byte, b'\'' | b'"'));
+        let mut word = Vec::new();
         loop {
-            match chars.next() {
+            match bytes.next() {
                 None if quote.is_some() => return Err(Error::refused("a quote is not closed")),
                 None => break,
-                Some(c) if quote.map_or(c.is_ascii_whitespace(), |quote| c == quote) => break,
-                Some('\\') if quote != Some('\'') => word.push(unescape(&mut chars)),
-                Some(c) => word.push(c),
+                Some(byte) if quote.map_or(byte.is_ascii_whitespace(), |end| byte == end) => break,
+                Some(b'\\') if quote != Some(b'\'') => word.push(unescape(&mut bytes)),
+                Some(byte) => word.push(byte),
             }
         }
-        words.push(word);
+        let not_text =
+            |_| Error::refused("these escapes make no UTF-8 text: single quotes keep a backslash");
+        words.push(String::from_utf8(word).map_err(not_text)?);
     }
 }
 
-fn unescape(chars: &mut std::iter::Peekable<std::str::Chars<'_>>) -> char {
-    let octal = std::iter::from_fn(|| chars.next_if(|c| c.is_digit(8))?.to_digit(8)).take(3);
-    if let Some(code) = octal.reduce(|code, digit| code * 8 + digit) {
-        return char::from(code as u8);
+/// An escape stands for one byte, so `\302\246` is one character.
+fn unescape(bytes: &mut Bytes<'_>) -> u8 {
+    if let Some(code) = take_number(bytes, 8, 3) {
+        return code;
     }
-    match chars.next() {
-        Some('a') => '\x07',
-        Some('b') => '\x08',
-        Some('t') => '\t',
-        Some('n') => '\n',
-        Some('v') => '\x0b',
-        Some('f') => '\x0c',
-        Some('r') => '\r',
-        other => other.unwrap_or('\\'),
+    match bytes.next() {
+        Some(b'a') => 0x07,
+        Some(b'b') => 0x08,
+        Some(b't') => b'\t',
+        Some(b'n') => b'\n',
+        Some(b'v') => 0x0b,
+        Some(b'f') => 0x0c,
+        Some(b'r') => b'\r',
+        Some(b'x') => take_number(bytes, 16, 2).unwrap_or(b'x'),
+        other => other.unwrap_or(b'\\'),
     }
+}
+
+fn take_number(bytes: &mut Bytes<'_>, radix: u32, most_digits: usize) -> Option<u8> {
+    let digit = || bytes.next_if_map(|byte| char::from(byte).to_digit(radix).ok_or(byte));
+    let digits = std::iter::from_fn(digit).take(most_digits);
+    digits.reduce(|code, digit| code * radix + digit).map(|code| code as u8)
 }

@@ -1,5 +1,6 @@
 //! The comments that speak to jobend: `-- jobend: step NAME`, `chunk …` and `on end`.
 
+use super::source::refuse_lone_cr;
 use crate::script::Error;
 
 const USAGE: &str =
@@ -22,17 +23,15 @@ pub(in crate::script) struct Chunk {
 }
 
 impl Directive {
-    /// Reads a comment, given whole with its `--` or `/*`. An ordinary comment gives `None`.
+    /// Reads a comment, given whole with its `--`, `#` or `/*`. An ordinary comment gives `None`.
     ///
     /// One that was plainly meant as a directive and is not one is an error: taken for a comment,
     /// it would quietly change what commits together, or run the `on end` SQL on success.
     pub fn parse(comment: &str) -> Result<Option<Self>, Error> {
-        let is_line = comment.starts_with("--");
-        if is_line && comment.contains('\r') {
-            return Err(Error::refused(
-                "a line ends in a lone CR: save the script with LF or CRLF line ends",
-            ));
+        if !comment.starts_with("/*") {
+            refuse_lone_cr(comment)?;
         }
+        let is_line = comment.starts_with("--");
         let text = comment.trim_start_matches(|c: char| "-/*#".contains(c) || c.is_whitespace());
         let (tag, rest) =
             text.split_at(text.find(|c: char| c == ':' || c.is_whitespace()).unwrap_or(text.len()));
@@ -148,6 +147,7 @@ mod tests {
             "-- job_end: on end",
             "-- joben: step load",
             "/* jobend: on end */",
+            "# jobend: on end",
             "-- jobend: onend",
             "-- jobend: chunk rowid",
             "-- jobend: chunk t.id every 0",

@@ -2,11 +2,13 @@
 
 mod command;
 mod directive;
+mod mode;
 mod reader;
 mod source;
 
 pub(super) use command::{Command, Import, Output};
 pub(super) use directive::{Chunk, Directive};
+pub(super) use mode::Mode;
 pub(super) use reader::{Files, Reader};
 pub(super) use source::{LONGEST_LINE, Lines, Source};
 

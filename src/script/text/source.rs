@@ -87,6 +87,9 @@ struct Unchanged {
 
 impl Read for Unchanged {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.offset == self.stamp.size {
+            return Ok(0);
+        }
         let length = self.file.read_at(buffer, self.offset)?;
         if Stamp::of(&self.file.metadata()?) != self.stamp {
             return Err(io::Error::other("it changed while it was being read"));
@@ -110,15 +113,18 @@ impl Lines {
         self.line.clear();
         self.place.line += 1;
         let refuse = |cause: &str| Err(Error::refused(cause).at(&self.place));
-        let not_text = "this is not UTF-8 text: save the script as UTF-8";
         match self.reader.by_ref().take(LONGEST_LINE).read_line(&mut self.line) {
             Ok(0) => return Ok(false),
-            Ok(_) if memchr::memchr(0, self.line.as_bytes()).is_some() => return refuse(not_text),
+            Ok(_) if memchr::memchr(0, self.line.as_bytes()).is_some() => {
+                return refuse("this is not UTF-8 text, or holds a NUL: save the script as UTF-8");
+            }
             Ok(length) if length as u64 == LONGEST_LINE => {
                 return refuse("the line is longer than 1 GB");
             }
             Ok(_) => {}
-            Err(cause) if cause.kind() == io::ErrorKind::InvalidData => return refuse(not_text),
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+                return refuse("this is not UTF-8 text: save the script as UTF-8");
+            }
             Err(cause) => return refuse(&format!("cannot read the script: {cause}")),
         }
         self.line.truncate(self.line.trim_end_matches(['\n', '\r']).len());
@@ -128,4 +134,11 @@ impl Lines {
         }
         Ok(true)
     }
+}
+
+/// For a comment or a dot command, which would swallow the lines after such a line end. Anywhere
+/// else a CR is a space or part of a string.
+pub(super) fn refuse_lone_cr(rest_of_line: &str) -> Result<(), Error> {
+    let message = "a line ends in a lone CR: save the script with LF or CRLF line ends";
+    if rest_of_line.contains('\r') { Err(Error::refused(message)) } else { Ok(()) }
 }
