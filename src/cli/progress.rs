@@ -84,6 +84,11 @@ impl Observer for Progress {
                     list(records.iter().filter(|record| record.is_work).map(describe))
                 ));
             }
+            Event::Resuming(Checkpoint { header, .. }) if header.finished => say(format!(
+                "{} was cut off after its last step had committed, so there is nothing to do; \
+                 the next run starts afresh",
+                header.describe()
+            )),
             Event::Resuming(Checkpoint { header, records }) => {
                 let done = list(records.iter().filter(|record| record.is_work).map(describe));
                 say(format!(

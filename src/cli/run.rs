@@ -14,7 +14,7 @@ use super::report::{COMPLETED, FAILED, Failure, parse_duration, say};
 use super::script_args::{DrillHooks, ScriptArgs};
 use crate::registry::Ending;
 use crate::script::checkpoint::Unfinished;
-use crate::script::{self, Format, Kind, Options, Script};
+use crate::script::{self, Format, Kind, Options, Receipt, Script};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -109,25 +109,29 @@ fn launch(args: &Args, mut options: Options) -> Result<u8, Failure> {
     // Until the script has been read nothing has begun, and a signal may as well kill.
     let script = args.script.load();
     let process = args.job.take_over_process()?;
+    // It outlives the run's record and its notification.
+    let mut receipt = None;
     let work = script.map(|script| ScriptWork {
         script,
         options,
         database,
         quiet: args.quiet,
         tally: Tally::default(),
+        receipt: &mut receipt,
     });
     process.supervise(&args.job, launch, work)
 }
 
-struct ScriptWork {
+struct ScriptWork<'a> {
     script: Script,
     options: Options,
     database: Option<PathBuf>,
     quiet: bool,
     tally: Tally,
+    receipt: &'a mut Option<Receipt>,
 }
 
-impl Work for ScriptWork {
+impl Work for ScriptWork<'_> {
     fn attempt(&mut self, context: &Context<'_>) -> Attempt {
         let Self { script, options, tally, .. } = self;
         options.run = context.run.as_ref().map(|run| run.number().unsigned_abs());
@@ -143,7 +147,10 @@ impl Work for ScriptWork {
         }
         let mut recorder = Recorder::new(context, script, tally, Progress::new(script, self.quiet));
         let error = match script::run(script, options, context.process.job, &mut recorder) {
-            Ok(()) => return Attempt::Over(Ending::of_code(COMPLETED)),
+            Ok(receipt) => {
+                *self.receipt = receipt;
+                return Attempt::Over(Ending::of_code(COMPLETED));
+            }
             Err(error) if error.kind == Kind::Unavailable && context.launch.persistent => {
                 return Attempt::Outage(error.to_string());
             }

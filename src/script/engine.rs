@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Header, Record};
+use super::checkpoint::{Checkpoint, Header, Record, RunLock};
 use super::console::Sink;
 use super::sqlite::{self, Sqlite};
 use super::text::{Items, Source, Statement};
@@ -117,6 +117,16 @@ pub(super) trait Engine {
     /// Every step is done. Keeps the header if it has a key, and removes the rest. This must work
     /// with an end pending.
     fn finish(&mut self, header: &Header) -> Result<(), Error>;
+
+    /// An engine that gives its lock gets a receipt beside it as a keyless run finishes.
+    fn lock(&self) -> Option<&RunLock> {
+        None
+    }
+
+    /// Whether the run has left a mark that running it again would leave twice.
+    fn has_checkpoint(&self, _header: &Header) -> bool {
+        true
+    }
 
     /// Chunks and dot commands are SQLite's alone.
     fn sqlite(&mut self) -> Result<&mut Sqlite, Error> {

@@ -10,7 +10,7 @@ pub(crate) enum Event<'a> {
     AlreadyFinished(&'a Header),
     /// `--restart` has given up this run.
     Abandoned(&'a Checkpoint),
-    /// The run finishes this earlier one.
+    /// The run finishes this earlier one, which may have had nothing left to do but exit.
     Resuming(&'a Checkpoint),
     StepStarted(&'a Step),
     /// The step in hand has written `rows` so far, earlier runs' chunks included, and is this far

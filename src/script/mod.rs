@@ -43,8 +43,7 @@ pub(crate) use {
     finding::{Finding, check},
     options::Options,
     plan::{Script, Step},
-    runner::run,
+    runner::{Receipt, run},
     shell::wait_for_child,
-    sqlite::locate,
-    sqlite::{configure_library, copy_database, digest, written_on_end},
+    sqlite::{configure_library, copy_database, locate, tally_rows, written_on_end},
 };

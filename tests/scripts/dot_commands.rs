@@ -115,3 +115,45 @@ fn errors_in_a_read_file_name_that_file() {
     job.write("part.sql", "CREATE TABLE t (a);\n\nSELECT missing FROM t");
     job.go(&[]).exits(1).says("part.sql:3: no such column: missing");
 }
+
+#[test]
+fn a_read_file_that_a_program_rewrites_fails_the_run_wherever_it_stands() {
+    for planned in ["", "-- jobend: step old\nSELECT 1;"] {
+        let job = Fixture::new(".shell cp new.sql made.sql\n.read made.sql");
+        job.write("made.sql", planned);
+        job.write("new.sql", "SELECT 2;");
+        job.go(&[]).exits(1).says("made.sql is written by this script");
+    }
+}
+
+#[test]
+fn a_hash_comment_hides_neither_a_directive_nor_the_lines_after_a_lone_cr() {
+    Fixture::new("# jobend: on end\nSELECT 1;").go(&[]).exits(2).says("is not a directive");
+    Fixture::new("# nightly\rSELECT 1;\r").go(&[]).exits(2).says("lone CR");
+}
+
+#[test]
+fn an_escape_is_a_byte() {
+    Fixture::new(".print \"\\302\\246\\x41\\xyz\"").go(&[]).exits(0).prints("¦Axyz\n");
+    Fixture::new(".print \\377").go(&[]).exits(2).says("no UTF-8 text");
+}
+
+#[test]
+fn exports_read_back_as_they_were() {
+    let job = Fixture::new(
+        "CREATE TABLE t (a, b); CREATE TABLE tabbed (a, b); CREATE TABLE inserted (a, b);
+         INSERT INTO t VALUES ('a' || char(13, 10) || 'b', 'c' || char(9) || 'd'), ('\"e', 'f \"g''h');
+.mode tabs
+.once t.tsv
+SELECT * FROM t;
+.import t.tsv tabbed
+INSERT INTO t VALUES ('h' || char(0) || 'i', x'00ff');
+.mode insert inserted
+.once t.sql
+SELECT * FROM t;",
+    );
+    job.go(&[]).exits(0);
+    job.run(&["run", "t.sql", "--db", "job.db"]).exits(0);
+    assert_eq!(job.query("SELECT * FROM tabbed"), job.query("SELECT * FROM t LIMIT 2"));
+    assert_eq!(job.query("SELECT * FROM inserted"), job.query("SELECT * FROM t"));
+}

@@ -135,3 +135,56 @@ fn a_csv_file_is_read_as_the_csv_crate_reads_it_or_is_refused() {
     }
     assert!(accepted > trials(150) / 3);
 }
+
+#[test]
+fn a_script_is_cut_where_sqlite_cuts_it_however_it_is_laid_out() {
+    let traps = [
+        ";",
+        "--",
+        "/* ",
+        "\n",
+        "\n.print x\n",
+        "\n-- jobend: on end\n",
+        "\n#",
+        "END;",
+        ":p",
+        "?",
+        "é",
+        "[",
+        "`",
+        "\"",
+    ];
+    let statements = [
+        "INSERT INTO t VALUES ( 1 , TEXT )",
+        "INSERT INTO t VALUES ( - 2.5e-1 , x'3b' )",
+        "INSERT INTO t SELECT 7 - - 1 / 2 , TEXT AS [;'] ",
+        "UPDATE t SET \"b\" = CASE WHEN a > 0 THEN TEXT END",
+        "BEGIN ; DELETE FROM t WHERE rowid % 3 = 0 ; END",
+        "SAVEPOINT s ; DELETE FROM t ; ROLLBACK TO s ; RELEASE s",
+        "CREATE TABLE IF NOT EXISTS u AS SELECT TEXT AS `;`",
+        "CREATE TRIGGER IF NOT EXISTS g AFTER DELETE ON t BEGIN SELECT CASE 1 WHEN 1 THEN 2 END ; INSERT INTO t VALUES ( 0 , TEXT ) ; END",
+    ];
+    for seed in 0..trials(60) {
+        let mut random = Rng::with_seed(seed);
+        let mut script = "CREATE TABLE t (a, b);".to_owned();
+        for _ in 0..8 {
+            let statement = format!("{} ;", statements[random.usize(..statements.len())]);
+            for word in statement.split_whitespace() {
+                let trap = noise(&mut random, &traps, 4);
+                script += &word.replace("TEXT", &format!("'{trap}''s'"));
+                script += &match random.u8(..8) {
+                    0 => format!("/* ' {trap} */"),
+                    1 => format!(" -- ' {}\n", trap.replace('\n', " ")),
+                    2 => "\n\t".into(),
+                    _ => " ".into(),
+                };
+            }
+        }
+        let expected = rusqlite::Connection::open_in_memory().unwrap();
+        expected.execute_batch(&script).unwrap();
+        let job = Fixture::new(&script.replace('\n', ["\n", "\r\n"][random.usize(..2)]));
+        let finished = job.go(&[]);
+        assert!(finished.status.success(), "seed {seed}: {script:?}\n{finished:#?}");
+        assert_eq!(crate::contents(&job.open("job.db")), crate::contents(&expected), "seed {seed}");
+    }
+}

@@ -1,7 +1,7 @@
 //! `.import`: a file as people save it gives the clean result, or a line and a cause.
 
 use crate::Fixture;
-use crate::support::process::{Finished, Signal};
+use crate::support::process::{Finished, Signal, wait_until};
 
 const CLEAN: &str = "id,name\n1,\"Ada, \"\"the first\"\"\"\n2,Émile\n";
 const ROWS: &str = "1|Ada, \"the first\" 2|Émile";
@@ -143,7 +143,8 @@ fn values_are_stored_as_sqlite_would_convert_them_wherever_a_block_ends() {
             ),
         })
         .collect();
-    let table = "CREATE TABLE t (k, a, b TEXT, c INT, d REAL, e DECIMAL(9, 2));";
+    // Types with the affinity of INTEGER, REAL and NUMERIC, in which text is let through.
+    let table = "CREATE TABLE t (k, a, b TEXT, c INTERVAL, d FLOATING, e DATE);";
     let job = Fixture::new(&format!("{table}\n.import --csv in.csv t"));
     job.write(
         "in.csv",
@@ -174,4 +175,78 @@ fn a_stop_in_the_middle_of_a_file_commits_none_of_it() {
     running.signal(Signal::INT);
     running.wait().exits(75);
     assert_eq!(job.query("SELECT count(*) FROM t"), "0");
+}
+
+const SALES: &str = "CREATE TABLE t (shop TEXT, day DATE, units INT, price DECIMAL(9, 2));\n.import --csv --skip 1 in.csv t";
+
+fn import_sales(rows: &str) -> (Fixture, Finished) {
+    let job = Fixture::new(SALES);
+    job.write("in.csv", format!("shop,day,units,price\n{rows}"));
+    let finished = job.go(&[]);
+    (job, finished)
+}
+
+#[test]
+fn units_totals_and_formatted_numbers_are_not_loaded_into_number_columns() {
+    let rows = "a,2027-01-02,1,0.1\nb,2027-01-03,2,0.2\n";
+    for (file, cause) in [
+        (format!(",,pcs,EUR\n{rows}"), "in.csv:2: `pcs` is no number, and column units is for"),
+        (format!("{rows},,Total,0.3\n"), "in.csv:4: `Total` is no number"),
+        (format!("{rows}c,,1,\"1,250.5\"\n"), "in.csv:4: `1,250.5` is no number"),
+        (format!("{rows}c,,1,inf\n"), "in.csv:4: `inf` is no number"),
+        (format!("{rows}Total,,3,\n"), "in.csv:4: this row holds the totals"),
+        (format!("{rows},Grand total:,,0.30\n"), "in.csv:4: this row holds the totals"),
+    ] {
+        let (job, finished) = import_sales(&file);
+        finished.exits(1).says(cause);
+        assert_eq!(job.query("SELECT count(*) FROM t"), "0");
+    }
+}
+
+#[test]
+fn missing_values_and_rows_that_only_resemble_totals_are_loaded() {
+    let (job, finished) = import_sales("a,x,1,\nb,,2, 1e1\nSumatra,,3,NULL\nTotal,,7,\\N\n");
+    finished.exits(0);
+    assert_eq!(job.query("SELECT units, quote(price) FROM t"), "1|'' 2|10 3|'NULL' 7|'\\N'");
+}
+
+#[test]
+fn an_empty_file_is_a_failed_export_and_a_lone_header_is_not() {
+    for (_, finished) in import("") {
+        finished.exits(1).says("in.csv:1: the file");
+    }
+    for (job, finished) in import("id,name\n") {
+        finished.exits(0);
+        assert_eq!(job.query("SELECT count(*) FROM t"), "0");
+    }
+}
+
+#[test]
+fn a_header_is_held_against_the_columns_that_it_does_name() {
+    let job = Fixture::new("CREATE TABLE t (a, b, c);\n.import --csv --skip 1 in.csv t");
+    job.write("in.csv", "b,a,other\n1,2,3\n");
+    job.go(&[]).exits(1).says("another order");
+}
+
+#[test]
+fn a_file_that_is_written_during_its_import_is_not_loaded() {
+    let job = Fixture::new(
+        "CREATE TABLE t (a, b);
+         CREATE TEMP TRIGGER pause AFTER INSERT ON t BEGIN SELECT job_log('info', 'reading'), wait_for_file('go'); END;
+.import --csv in.csv t",
+    );
+    job.write("in.csv", "1,2\n");
+    let running = job.launch(&[]);
+    wait_until("the import has begun", || job.run(&["log", "job"]).stdout.contains("reading"));
+    job.write("in.csv", "1,2\n3,4\n");
+    job.write("go", "");
+    running.finish().exits(1).says("in.csv was written while it was being read");
+    assert_eq!(job.query("SELECT count(*) FROM t"), "0");
+}
+
+#[test]
+fn a_row_without_end_is_refused() {
+    for (_, finished) in import("a,".repeat(200_000)) {
+        finished.exits(1).says("in.csv:1: this row has over 100000 fields");
+    }
 }

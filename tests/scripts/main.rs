@@ -12,6 +12,8 @@ mod drill;
 mod examples;
 mod fuzz;
 mod import;
+mod last_moments;
+mod limits;
 mod resume;
 mod running;
 mod rust_steps;

@@ -77,6 +77,12 @@ pub(super) fn execute(args: &Args) -> Result<u8, Failure> {
     }
 
     let (moments, mut interrupted) = (moments(&script, took, args.moments), 0);
+    if took > Duration::from_secs(1) {
+        say(format_args!(
+            "a clean run takes {took:.1?}, and {} more are to come; --moments sets how many",
+            moments.len()
+        ));
+    }
     for moment in &moments {
         drill.reset().map_err(cannot)?;
         let first = drill.run(Some(moment))?;

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::script::checkpoint::table::{NAME, quote};
-use crate::script::digest;
+use crate::script::tally_rows;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Contents {
@@ -53,6 +53,7 @@ impl Snapshot {
                 let (mut rows, mut hash) = (0, Xxh3::new());
                 for line in file.split(b'\n') {
                     hash.update(&line?);
+                    hash.update(b"\n");
                     rows += 1;
                 }
                 snapshot.parts.insert((name, None), Contents { rows, digest: Some(hash.digest()) });
@@ -74,13 +75,8 @@ impl Snapshot {
             queries.push((table, select));
         }
         for (table, select) in queries {
-            let order: Vec<String> = (1..=db.prepare(&select)?.column_count())
-                .map(|column| format!("{column} COLLATE BINARY"))
-                .collect();
-            let rows: i64 =
-                db.query_row(&format!("SELECT count(*) FROM ({select})"), [], |row| row.get(0))?;
-            let digest = Some(digest(db, &format!("{select} ORDER BY {}", order.join(", ")), [])?);
-            self.parts.insert((file.into(), Some(table)), Contents { rows: rows as u64, digest });
+            let (rows, digest) = tally_rows(db, &select)?;
+            self.parts.insert((file.into(), Some(table)), Contents { rows, digest: Some(digest) });
         }
         Ok(())
     }

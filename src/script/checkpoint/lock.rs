@@ -20,6 +20,8 @@ static HELD: Mutex<Vec<(u32, PathBuf)>> = Mutex::new(Vec::new());
 
 #[derive(Debug)]
 pub(crate) struct RunLock {
+    /// What the checkpoint is kept with.
+    pub data: PathBuf,
     held: (u32, PathBuf),
     file: Option<File>,
 }
@@ -35,7 +37,7 @@ impl RunLock {
         match if all.contains(&held) { Ok(None) } else { lock_file(&held.1) } {
             Ok(Some(file)) => {
                 all.push(held.clone());
-                Ok(Some(Self { held, file: Some(file) }))
+                Ok(Some(Self { data: data.into(), held, file: Some(file) }))
             }
             Ok(None) => Err(Error::new(
                 Kind::AlreadyRunning,
@@ -51,6 +53,11 @@ impl RunLock {
             }
             Err(cause) => Err(cannot(cause)),
         }
+    }
+
+    /// The path for another file of the same job and data.
+    pub fn sibling(&self, extension: &str) -> PathBuf {
+        self.held.1.with_extension(extension)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::end::duration;
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// After this long, a keyless checkpoint is more likely yesterday's run than today's.
-const STALE_AFTER: Duration = Duration::from_secs(12 * 3600);
+pub(super) const STALE_AFTER: Duration = Duration::from_secs(12 * 3600);
 
 /// What a checkpoint says of its run as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]

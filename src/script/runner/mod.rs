@@ -1,11 +1,14 @@
 //! Takes a script's steps through an engine: from the start or a checkpoint, to the end or a stop.
 
+mod receipt;
 mod resume;
 mod step;
 
 use std::collections::BTreeMap;
 
-use super::checkpoint::{self, Header, Input, Record, Start};
+pub(crate) use receipt::Receipt;
+
+use super::checkpoint::{self, Checkpoint, Header, Input, Record, Start};
 use super::console::Console;
 use super::engine::Engine;
 use super::{Error, Event, Kind, Observer, Options, Script};
@@ -18,7 +21,7 @@ pub(crate) fn run(
     options: &Options,
     job: &Job,
     observer: &mut dyn Observer,
-) -> Result<(), Error> {
+) -> Result<Option<Receipt>, Error> {
     script.missing_params(&options.params).next().map_or(Ok(()), Err)?;
     Params::set(job, options.params.clone());
     // The key is a parameter too, but a checkpoint has a place of its own for it.
@@ -40,7 +43,7 @@ pub(crate) fn run(
             bails: true,
         };
         let outcome = match (pass.run(), options.repeat) {
-            (Ok(()), Some(pause)) => match job.wait_timeout(pause) {
+            (Ok(_), Some(pause)) => match job.wait_timeout(pause) {
                 Some(end) => Err(Error::from(end.error()).or_stop(job)),
                 None => continue,
             },
@@ -71,15 +74,20 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn run(&mut self) -> Result<(), Error> {
+    fn run(&mut self) -> Result<Option<Receipt>, Error> {
         let saved = self
             .engine
             .saved(self.options.key.as_deref())
             .map_err(|error| error.or_stop(self.job))?;
+        if let Some((header, receipt)) = self.take_receipt(saved.is_empty()) {
+            let earlier = Checkpoint { header, records: Vec::new() };
+            self.observer.notice(&Event::Resuming(&earlier));
+            return passed_over(&earlier.header).map(|()| Some(receipt));
+        }
         let records = match checkpoint::decide(saved, &self.header, self.options.unfinished)? {
             Start::Nothing(header) => {
                 self.observer.notice(&Event::AlreadyFinished(&header));
-                return passed_over(&header);
+                return passed_over(&header).map(|()| None);
             }
             Start::Afresh { abandoned } => {
                 self.engine.vet(self.script, 0)?;
@@ -101,14 +109,15 @@ impl Pass<'_> {
             return Err(error);
         }
         self.header.finished = true;
+        let receipt = self.leave_receipt();
         // Exit 0 would let the next run, which has only to close this one, pass for new work.
         self.engine.finish(&self.header).map_err(|error| {
             Error::failed(format!("every step has committed, but the run is still open, and the same command closes it: {error}"))
         })?;
-        passed_over(&self.header)
+        passed_over(&self.header).map(|()| receipt)
     }
 
-    fn steps(&mut self, earlier: Option<checkpoint::Checkpoint>) -> Result<(), Error> {
+    fn steps(&mut self, earlier: Option<Checkpoint>) -> Result<(), Error> {
         let mut items = self.script.items()?;
         let mut partial: Option<Record> = None;
         if let Some(checkpoint) = earlier {

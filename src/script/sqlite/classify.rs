@@ -80,6 +80,15 @@ fn class(sql: &str) -> Class {
     }
 }
 
+/// Cuts a `CREATE TABLE … AS query` before and after its AS.
+pub(super) fn split_create_as(sql: &str) -> Option<(&str, &str)> {
+    let mut head = tokens(sql).take_while(|token| !token.is("("));
+    head.next().filter(|verb| verb.is("CREATE"))?;
+    head.find(|token| !token.is_any(&["TEMP", "TEMPORARY"])).filter(|kind| kind.is("TABLE"))?;
+    let keyword = head.find(|token| token.is("AS"))?;
+    Some((&sql[..keyword.start], &sql[keyword.end()..]))
+}
+
 /// `… TRANSACTION name`, where SQLite ignores the name.
 fn is_named(head: &[Token<'_>]) -> bool {
     matches!(head, [_, keyword, _] | [_, _, keyword, _] if keyword.is("TRANSACTION"))

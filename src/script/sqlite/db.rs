@@ -23,7 +23,7 @@ use crate::script::console::{Cell, Sink};
 const SETTERS: [&str; 2] = ["job_config", "job_listen"];
 
 /// Functions that may answer differently when a statement is run again.
-pub(super) const UNREPEATABLE: [&str; 14] = [
+pub(super) const UNREPEATABLE: [&str; 15] = [
     "changes",
     "current_date",
     "current_time",
@@ -36,6 +36,7 @@ pub(super) const UNREPEATABLE: [&str; 14] = [
     "randomblob",
     "strftime",
     "time",
+    "timediff",
     "total_changes",
     "unixepoch",
 ];

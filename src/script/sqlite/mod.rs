@@ -4,6 +4,7 @@ mod advice;
 mod chunk;
 mod classify;
 mod counters;
+mod create_as;
 mod db;
 mod files;
 mod import;
@@ -32,7 +33,7 @@ pub(crate) use files::{copy_database, locate};
 pub(crate) use raw::configure_library;
 pub(super) use raw::is_bare_name;
 pub(super) use split::split;
-pub(crate) use stored::digest;
+pub(crate) use stored::tally_rows;
 
 use super::checkpoint::{Checkpoint, Header, Record, RunLock};
 use super::console::Sink;
@@ -70,7 +71,7 @@ pub(super) struct Sqlite {
     is_vetted: bool,
     /// About the last statement, for the runner to take.
     pub warning: Option<Error>,
-    _lock: Option<RunLock>,
+    lock: Option<RunLock>,
 }
 
 impl Sqlite {
@@ -110,7 +111,7 @@ impl Sqlite {
             is_vetted,
             warning: None,
             db,
-            _lock: lock,
+            lock,
         })
     }
 }
@@ -197,6 +198,14 @@ impl Engine for Sqlite {
             self.db.connection.pragma_update(None, "query_only", false)?;
             self.store.close(&self.db, header)
         })
+    }
+
+    fn lock(&self) -> Option<&RunLock> {
+        self.lock.as_ref()
+    }
+
+    fn has_checkpoint(&self, header: &Header) -> bool {
+        self.store.home(header).is_some()
     }
 
     fn sqlite(&mut self) -> Result<&mut Sqlite, Error> {

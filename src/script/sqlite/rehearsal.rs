@@ -3,22 +3,39 @@
 //! Statements that change the schema are run, and all others only prepared.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags};
 
 use super::chunk::{Key, rules};
+use super::classify::split_create_as;
 use super::db::{Db, Effects};
+use super::files;
+use super::import::{Preview, find_table};
 use super::lexer::tokens;
 use super::transaction::split_commit;
-use super::{files, import};
 use crate::script::checkpoint::table::{self, quote};
 use crate::script::console::Style;
-use crate::script::text::{Body, Command, Item, Statement};
-use crate::script::{Error, Kind, Options, Script, Step};
+use crate::script::text::{Body, Command, Import, Item, Output, Statement};
+use crate::script::{Error, Kind, Options, Place, Script, Step};
 
 /// A run checks the syntax of this many statements first, so that a dump is not parsed twice.
 const SYNTAX_CHECKED: usize = 2000;
+
+/// The statements that shape the schema, and so are run.
+const REHEARSED: [&str; 11] = [
+    "ALTER",
+    "ANALYZE",
+    "BEGIN",
+    "COMMIT",
+    "CREATE",
+    "DETACH",
+    "DROP",
+    "END",
+    "RELEASE",
+    "ROLLBACK",
+    "SAVEPOINT",
+];
 
 pub(super) fn needs_tables(script: &Script) -> bool {
     !script.attached.is_empty() || script.steps.iter().any(|step| step.chunk.is_some())
@@ -53,7 +70,13 @@ pub(super) trait Audience {
     /// the time the step runs.
     fn fault(&mut self, fault: Error);
 
-    fn item(&mut self, _step: &Step, _item: &Item, _effects: &Effects) {}
+    /// It would fail now, and may well not by the time that the script runs.
+    fn doubt(&mut self, _fault: Error) {}
+
+    /// From here on there may be tables that the rehearsal does not know.
+    fn lose_sight(&mut self) {}
+
+    fn item(&mut self, _db: &Db, _step: &Step, _item: &Item, _effects: &Effects) {}
 }
 
 struct FirstRefusal(Option<Error>);
@@ -68,11 +91,14 @@ impl Audience for FirstRefusal {
 
 /// Bad syntax is a refusal, since no earlier step can mend it.
 fn graded(error: rusqlite::Error) -> Error {
-    let error = Error::from(error);
+    let mut error = Error::from(error);
     let message = &error.message;
     let is_syntax = message.ends_with(": syntax error")
         || message == "incomplete input"
         || message.starts_with("unrecognized token");
+    if message.contains('\u{a0}') {
+        error.message += " (there is a no-break space in that)";
+    }
     if is_syntax { error.into_kind(Kind::Refused) } else { error }
 }
 
@@ -92,6 +118,8 @@ pub(super) struct Rehearsal<'a> {
     /// The files are as this many steps have left them, and of those only the session is made again.
     done: usize,
     is_catching_up: bool,
+    /// The files that the script has written so far.
+    outputs: BTreeSet<PathBuf>,
     /// What the step in hand writes.
     written: BTreeSet<String>,
 }
@@ -107,6 +135,7 @@ impl<'a> Rehearsal<'a> {
             bails: true,
             done: 0,
             is_catching_up: false,
+            outputs: BTreeSet::new(),
             written: BTreeSet::new(),
         };
         if let Some(path) = files::main(options)? {
@@ -167,9 +196,9 @@ impl<'a> Rehearsal<'a> {
             if is_more_of_a_dump {
                 continue;
             }
-            let tried = self.item(&item).and_then(|effects| {
+            let tried = self.item(&item, audience).and_then(|effects| {
                 self.follow(&effects);
-                audience.item(step, &item, &effects);
+                audience.item(&self.db, step, &item, &effects);
                 key.as_ref().map_or(Ok(()), |key| rules::check(&self.db, key, &item))
             });
             tried.unwrap_or_else(|fault| audience.fault(fault.at(&item.place)));
@@ -186,7 +215,7 @@ impl<'a> Rehearsal<'a> {
         Ok(())
     }
 
-    fn item(&mut self, item: &Item) -> Result<Effects, Error> {
+    fn item(&mut self, item: &Item, audience: &mut dyn Audience) -> Result<Effects, Error> {
         let mut effects = Effects::default();
         match &item.body {
             Body::Statement(statement) => match self.statement(statement) {
@@ -210,19 +239,15 @@ impl<'a> Rehearsal<'a> {
                 }
             }
             Body::Command(Command::Import(import), _) => {
-                if import::find_table(&self.db, import.schema.as_deref(), &import.table)?.is_none()
-                {
-                    let Some(create) = import::table_for(import, &self.style)? else {
-                        return Err(Error::failed(format!(
-                            "{} cannot be read yet, so the columns of {} are unknown",
-                            import.file, import.table
-                        )));
-                    };
-                    self.db.connection.execute(&create, [])?;
+                if let Err(fault) = self.import(import, &item.place, audience) {
+                    audience.fault(fault.at(&item.place));
                 }
-                let table = import::find_table(&self.db, import.schema.as_deref(), &import.table)?;
+                let table = find_table(&self.db, import.schema.as_deref(), &import.table)?;
                 effects.inserts.extend(table.map(|(table, _)| table));
                 effects.writes.clone_from(&effects.inserts);
+            }
+            Body::Command(Command::Output(Output { file: Some(file), .. }), _) => {
+                self.outputs.extend(std::path::absolute(file));
             }
             Body::Command(Command::Bail(on), _) => self.bails = *on,
             Body::Command(command, _) => drop(self.style.apply(command)),
@@ -231,29 +256,50 @@ impl<'a> Rehearsal<'a> {
         Ok(effects)
     }
 
+    fn import(
+        &self,
+        import: &Import,
+        place: &Place,
+        audience: &mut dyn Audience,
+    ) -> Result<(), Error> {
+        let Import { file, table: name, .. } = import;
+        let is_output = std::path::absolute(file).is_ok_and(|path| self.outputs.contains(&path));
+        let table = find_table(&self.db, import.schema.as_deref(), name)?;
+        if is_output && table.is_some() {
+            return Ok(());
+        }
+        match (Preview::of(import, &self.style)?, table) {
+            (Some(preview), Some((table, kind))) => preview.check(&self.db, &table, &kind)?,
+            (Some(preview), None) => preview.create_table(&self.db)?,
+            (None, Some(_)) if Path::new(file).exists() => {}
+            (None, Some(_)) => {
+                audience.doubt(Error::failed(format!("{file} is not there yet")).at(place))
+            }
+            (None, None) => {
+                if is_output || Path::new(file).exists() {
+                    audience.lose_sight();
+                }
+                return Err(Error::failed(format!(
+                    "{file} cannot be read yet, so the columns of {name} are unknown"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn statement(&mut self, statement: &Statement) -> Result<Effects, Error> {
         let sql = &statement.sql;
         let (mut prepared, effects) = self.db.prepare(sql).map_err(graded)?;
-        let head: Vec<_> = tokens(sql).take_while(|token| !token.is("(")).take(10).collect();
         let is_in_files = self.is_catching_up
             && effects.writes.iter().any(|(schema, _)| self.files.contains_key(schema));
-        if is_in_files || !head[0].is_any(&["CREATE", "DROP", "ALTER", "ANALYZE", "DETACH"]) {
+        if is_in_files || !tokens(sql).next().is_some_and(|verb| verb.is_any(&REHEARSED)) {
             return Ok(effects);
         }
-        if let Some(keyword) = head
-            .iter()
-            .find(|token| token.is("AS"))
-            .filter(|_| head.iter().any(|token| token.is("TABLE")))
-        {
+        if let Some((create, query)) = split_create_as(sql) {
             // The query may be endless, and only its columns are wanted.
-            let columns: Vec<String> = self
-                .db
-                .prepare(&format!("SELECT * FROM ({}\n)", &sql[keyword.end()..]))?
-                .0
-                .column_names();
+            let columns = self.db.prepare(&format!("SELECT * FROM ({query}\n)"))?.0.column_names();
             let columns: Vec<String> = columns.iter().map(|name| quote(name)).collect();
-            prepared =
-                self.db.prepare(&format!("{}({})", &sql[..keyword.start], columns.join(", ")))?.0;
+            prepared = self.db.prepare(&format!("{create}({})", columns.join(", ")))?.0;
         }
         prepared.execute([])?;
         Ok(effects)

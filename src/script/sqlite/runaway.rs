@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rusqlite::Connection;
 use rusqlite::hooks::Action;
 
-use crate::end::{Job, Reason, Request};
+use crate::end::{Job, Reason, Request, SqlError};
+use crate::functions::Session;
 
 const UNWATCHED: u64 = u64::MAX;
 
@@ -24,11 +25,21 @@ impl Runaway {
         let (job, counted) = (job.clone(), left.clone());
         connection.update_hook(Some(move |_: Action, _: &str, _: &str, _| {
             if counted.fetch_sub(1, Relaxed) == 0 && !job.is_ending() {
-                let note = Some(format!("more than {most} rows in one statement"));
-                job.request_end(Request { note, ..Reason::RowLimit.into() });
+                end_over(most, &job);
             }
         }))?;
         Ok(Self(Some((most, left))))
+    }
+
+    pub fn limit(&self) -> Option<u64> {
+        self.0.as_ref().map(|(most, _)| *most)
+    }
+
+    /// Ends the job for a statement that has written too many `rows` unseen.
+    pub fn refuse_over(&self, rows: u64, session: &Session) -> Result<(), SqlError> {
+        let Some(most) = self.limit().filter(|&most| rows > most) else { return Ok(()) };
+        end_over(most, session.job());
+        Err(session.stop_error())
     }
 
     /// Only the script's own statements are watched, not its checkpoints.
@@ -37,4 +48,9 @@ impl Runaway {
             left.store(if on { *most } else { UNWATCHED }, Relaxed);
         }
     }
+}
+
+fn end_over(most: u64, job: &Job) {
+    let note = Some(format!("more than {most} rows in one statement"));
+    job.request_end(Request { note, ..Reason::RowLimit.into() });
 }

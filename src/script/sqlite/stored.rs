@@ -3,7 +3,7 @@
 use rusqlite::types::{FromSql, FromSqlResult, ValueRef};
 use rusqlite::{Connection, Params};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::functions::Value;
 
@@ -67,15 +67,37 @@ impl From<Stored> for Value<'static> {
 }
 
 /// A hash of a query's rows, in their order.
-pub(crate) fn digest(
+pub(super) fn digest(
     connection: &Connection,
     sql: &str,
     params: impl Params,
 ) -> rusqlite::Result<u64> {
+    let mut hash = Xxh3::new();
+    encode_rows(connection, sql, params, |row| hash.update(row))?;
+    Ok(hash.digest())
+}
+
+/// The number of a query's rows, and a hash of them that is the same in any order.
+pub(crate) fn tally_rows(connection: &Connection, sql: &str) -> rusqlite::Result<(u64, u64)> {
+    let (mut rows, mut sum) = (0, 0u64);
+    encode_rows(connection, sql, [], |row| {
+        (rows, sum) = (rows + 1, sum.wrapping_add(xxh3_64(row)))
+    })?;
+    Ok((rows, sum))
+}
+
+/// Checkpoints hold digests of this encoding, so it is part of their format.
+fn encode_rows(
+    connection: &Connection,
+    sql: &str,
+    params: impl Params,
+    mut each: impl FnMut(&[u8]),
+) -> rusqlite::Result<()> {
     let mut query = connection.prepare(sql)?;
-    let (columns, mut hash) = (query.column_count(), Xxh3::new());
+    let (columns, mut encoded) = (query.column_count(), Vec::new());
     let mut rows = query.query(params)?;
     while let Some(row) = rows.next()? {
+        encoded.clear();
         for index in 0..columns {
             let (tag, number, bytes) = match row.get_ref(index)? {
                 ValueRef::Null => (0, 0, &[][..]),
@@ -84,10 +106,11 @@ pub(crate) fn digest(
                 ValueRef::Text(text) => (3, text.len() as u64, text),
                 ValueRef::Blob(blob) => (4, blob.len() as u64, blob),
             };
-            hash.update(&[tag]);
-            hash.update(&number.to_le_bytes());
-            hash.update(bytes);
+            encoded.push(tag);
+            encoded.extend(number.to_le_bytes());
+            encoded.extend_from_slice(bytes);
         }
+        each(&encoded);
     }
-    Ok(hash.digest())
+    Ok(())
 }

@@ -61,6 +61,15 @@ impl InHand {
     }
 }
 
+enum Executed {
+    /// An INSERT, UPDATE or DELETE.
+    RowChange,
+    NewTable {
+        rows: u64,
+    },
+    Other,
+}
+
 /// The refusal of a step whose files SQLite would commit one after another.
 pub(super) fn split_commit(schemas: &BTreeSet<String>) -> Error {
     Error::refused(format!(
@@ -114,26 +123,27 @@ impl Sqlite {
         self.runaway.watch(false);
         self.step.is_spoilt = executed.is_err() && !raw::blames_statement(&self.db.connection);
         let changed = self.db.connection.total_changes() - before;
-        if executed? {
-            self.counters.release();
+        match executed? {
+            Executed::RowChange => self.counters.release(),
+            Executed::NewTable { rows } => return Ok(rows),
+            Executed::Other => {}
         }
         Ok(changed)
     }
 
-    /// Says whether the statement was an INSERT, UPDATE or DELETE.
     fn execute_noting(
         &mut self,
         statement: &Statement,
         results: &mut dyn Sink,
-    ) -> Result<bool, Error> {
+    ) -> Result<Executed, Error> {
         if let Some(followed) = self.follow_block(&statement.class) {
             self.inserts.forget();
             self.step.note(&Effects::of_session(), &self.files);
-            return Ok(followed.map(|()| false)?);
+            return Ok(followed.map(|()| Executed::Other)?);
         }
         if let Some((effects, inserted)) = self.inserts.run(&self.db, &statement.sql) {
             self.step.note(effects, &self.files);
-            return Ok(inserted.map(|()| true)?);
+            return Ok(inserted.map(|()| Executed::RowChange)?);
         }
         let (mut prepared, mut effects) = self.db.prepare(&statement.sql)?;
         if effects.drops_journal() && !self.files.is_empty() {
@@ -146,11 +156,14 @@ impl Sqlite {
             self.inserts.forget();
         }
         self.step.note(&effects, &self.files);
+        if let Some(rows) = self.create_as(&statement.sql, &effects)? {
+            return Ok(Executed::NewTable { rows });
+        }
         self.db.run(&mut prepared, results)?;
         if matches!(statement.class, Class::Alone(_)) {
             self.files = self.db.files()?;
         }
-        Ok(effects.changes_rows())
+        Ok(if effects.changes_rows() { Executed::RowChange } else { Executed::Other })
     }
 
     /// Whether the last error undid its own statement and no more.
@@ -218,8 +231,12 @@ impl Sqlite {
     fn home_for(&self, header: &Header, record: &Record) -> Option<PathBuf> {
         let home = self.store.home(header);
         let is_last = record.step == self.last_step && record.chunk.is_none();
-        if is_last && home.is_none() && header.key.is_none() && record.files.publish.is_empty() {
-            // The run commits all at once, so there will never be anything to resume.
+        if is_last
+            && home.is_none()
+            && self.options.repeat.is_some()
+            && record.files.publish.is_empty()
+        {
+            // The pass commits all at once, and is meant to run again whatever becomes of it.
             return None;
         }
         let written = self.step.files.first().and_then(|schema| self.files.get(schema));

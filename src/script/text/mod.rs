@@ -69,3 +69,31 @@ pub(super) fn mentions(sql: &str, name: &str) -> bool {
             !sql[..at].ends_with(is_word) && !sql[at + name.len()..].starts_with(is_word)
         })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Lines that start well, so that the noise gets past the first word.
+    #[test]
+    fn no_line_makes_the_parsers_of_directives_and_dot_commands_panic() {
+        let starts =
+            "-- jobend: chunk ~-- jobend: ~--~/*~#~.~.import ~.once ~.sep ~.mode ~.load ~.timeout ";
+        let pieces = " ~ ~\t~\r~\u{a0}~é~İ~.~t~t.a~'~\"~`~[~]~\\~\\x~7~377~99999999999999999999~-~--csv~--skip~every~step~on~end~jobend~:~;~|~*/";
+        let [starts, pieces] = [starts, pieces].map(|all| Vec::from_iter(all.split('~')));
+        let trials =
+            std::env::var("JOBEND_TEST_TRIALS").map_or(100, |count| count.parse().unwrap());
+        let mut accepted = [0; 2];
+        for seed in 0..trials * 200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut line = starts[random.usize(..starts.len())].to_owned();
+            line.extend((0..random.u8(..8)).map(|_| pieces[random.usize(..pieces.len())]));
+            if line.starts_with('.') {
+                accepted[0] += u64::from(Command::parse(&line).is_ok());
+            } else {
+                accepted[1] += u64::from(matches!(Directive::parse(&line), Ok(Some(_))));
+            }
+        }
+        assert!(accepted.iter().all(|&count| count > 0));
+    }
+}

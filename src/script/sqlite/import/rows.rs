@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 const BLOCK_BYTES: usize = 128 << 10;
 const LONGEST_ROW: usize = 256 << 20;
+/// Far more than SQLite's 2,000 columns.
+const MOST_FIELDS: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
@@ -126,10 +128,11 @@ impl<R: Read> Rows<R> {
             .err()
             .filter(|error| self.is_at_end || error.error_len().is_some());
         match invalid.map(|error| error.valid_up_to()).or_else(|| memchr::memchr(0, bytes)) {
-            Some(at) => Err((
-                self.line + lines_in(&bytes[..at]),
-                "this is not UTF-8 text: save the file as UTF-8".into(),
-            )),
+            Some(at) => {
+                let or_nul = if bytes[at] == 0 { ", or holds a NUL" } else { "" };
+                let cause = format!("this is not UTF-8 text{or_nul}: save the file as UTF-8");
+                Err((self.line + lines_in(&bytes[..at]), cause))
+            }
             None => Ok(()),
         }
     }
@@ -144,7 +147,7 @@ impl<R: Read> Rows<R> {
     ) -> Result<Option<(usize, u64)>, Fault> {
         let Dialect { column, row, quotes } = self.dialect;
         let other_row = if row == b'\n' { b'\r' } else { row };
-        let (start, mut lines) = (at, 0);
+        let (start, most_fields, mut lines) = (at, fields.len() + MOST_FIELDS, 0);
         loop {
             let field = if quotes && bytes.get(at) == Some(&b'"') {
                 let Some((end, has_doubles)) = closing_quote(bytes, at + 1) else {
@@ -181,6 +184,12 @@ impl<R: Read> Rows<R> {
             }
             match end {
                 Some(end) => return Ok(Some((end, lines + 1))),
+                None if fields.len() == most_fields => {
+                    return Err((
+                        self.line,
+                        format!("this row has over {MOST_FIELDS} fields: check the separators"),
+                    ));
+                }
                 None => at += 1,
             }
         }
@@ -215,6 +224,14 @@ fn unescape(text: &[u8], offset: usize, unescaped: &mut Vec<u8>) -> Field {
 }
 
 impl Batch {
+    /// `None` for a field that has become a number.
+    pub fn text(&self, field: Field) -> Option<&[u8]> {
+        match field {
+            Field::Text(start, end) => Some(&self.bytes[start as usize..end as usize]),
+            _ => None,
+        }
+    }
+
     /// Converts what is plainly a number in the columns that would convert it anyway, which takes
     /// that work off the thread that inserts.
     pub fn convert_numbers(&mut self, is_numeric: &[bool]) {

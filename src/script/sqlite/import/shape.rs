@@ -1,18 +1,18 @@
 //! Whether a file's rows are what they seem. Where the shell would warn and load something else,
 //! or say nothing at all, this gives the line and the cause.
 
-use super::rows::{Batch, Dialect, Fault, Field, Row};
+use super::numbers::Numbers;
+use super::rows::{Batch, Dialect, Fault, Row};
 use crate::script::checkpoint::table::quote;
 use crate::script::text::Import;
+
+pub(super) const NO_HEADER: &str = "the file has no header to make the table from";
 
 const SEPARATORS: [(u8, &str); 4] = [(b',', ","), (b';', ";"), (b'\t', "\\t"), (b'|', "|")];
 
 /// `None` for a field that has become a number.
 fn texts<'a>(batch: &'a Batch, row: &Row) -> impl Iterator<Item = Option<&'a [u8]>> + Clone {
-    batch.fields[row.fields.clone()].iter().map(|field| match *field {
-        Field::Text(start, end) => Some(&batch.bytes[start as usize..end as usize]),
-        _ => None,
-    })
+    batch.fields[row.fields.clone()].iter().map(|field| batch.text(*field))
 }
 
 /// A separator other than the one in use, which a row that did not split is full of.
@@ -69,6 +69,7 @@ fn is_name((text, name): (Option<&[u8]>, &String)) -> bool {
 
 pub(super) struct Shape {
     names: Vec<String>,
+    numbers: Numbers,
     dialect: Dialect,
     /// The first blank line after a row, in a file of one column.
     blank: Option<u64>,
@@ -77,8 +78,8 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub fn new(names: Vec<String>, dialect: Dialect) -> Self {
-        Self { names, dialect, blank: None, width: None }
+    pub fn new(names: Vec<String>, types: &[String], dialect: Dialect) -> Self {
+        Self { numbers: Numbers::new(&names, types), names, dialect, blank: None, width: None }
     }
 
     pub fn columns(&self) -> usize {
@@ -98,16 +99,14 @@ impl Shape {
         }
         let position =
             |text: Option<&[u8]>| self.names.iter().position(|name| is_name((text, name)));
-        match texts(batch, row).map(position).collect::<Option<Vec<usize>>>() {
-            Some(order) if !order.is_sorted() => Err((
+        if !texts(batch, row).filter_map(position).is_sorted() {
+            let names = self.names.join(", ");
+            return Err((
                 row.line,
-                format!(
-                    "this header has the table's columns in another order than {}",
-                    self.names.join(", ")
-                ),
-            )),
-            _ => Ok(()),
+                format!("this header has the table's columns in another order than {names}"),
+            ));
         }
+        Ok(())
     }
 
     /// Whether the row is data, as opposed to a blank line.
@@ -146,7 +145,7 @@ impl Shape {
                 Some((_, separator)) => {
                     format!(": if the separator is `{separator}`, say so with .separator")
                 }
-                None if self.width.is_none() => {
+                None if self.width.is_none() && (count < 3 || columns < 3) => {
                     ": if there is a title above the header, use --skip".into()
                 }
                 None => String::new(),
@@ -156,7 +155,8 @@ impl Shape {
             ));
         }
         if columns > 1 && fields.clone().all(|text| text.is_some_and(<[u8]>::is_empty)) {
-            return refuse("this row has nothing but separators: remove it".into());
+            let or_skip = if self.width.is_none() { ", or use --skip for a title" } else { "" };
+            return refuse(format!("this row has nothing but separators: remove it{or_skip}"));
         }
 
         // Further down, one column's name is as likely to be a value as any other word.
@@ -166,6 +166,7 @@ impl Shape {
                     .into(),
             );
         }
+        self.numbers.check(batch, row).map_err(|cause| (row.line, cause))?;
         self.width = Some(count);
         Ok(true)
     }
