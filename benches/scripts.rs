@@ -1,53 +1,107 @@
-//! `jobend run` beside the sqlite3 shell: an ETL job, `.import`, a dump, start-up and resuming.
+//! `jobend run`, `check`, `drill` and `Steps`, beside the sqlite3 shell and plain rusqlite.
 //!
-//! `cargo bench --bench scripts [-- etl import dump startup resume]`
+//! `cargo bench --bench scripts [-- etl import dump statements export startup resume tools steps]`
 //!
-//! `JOBEND_BENCH_SHELLS` lists the shells, separated by colons, and `JOBEND_BENCH_SCALE` sets the
-//! TPC-H scale. The programs take turns, and each figure is a median.
+//! `JOBEND_BENCH_SHELLS` lists the shells, separated by colons. By default they are `sqlite3` and,
+//! if `.ci/hosts` has installed it, the current one. The programs take turns, each on a new database.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use indicatif::HumanCount;
+use rusqlite::Connection;
 use support::process::{Running, Sandbox};
 use support::{etl, tpch};
+
+/// A small input, a usual one and ten times that, each with the number of runs for its median.
+const SIZES: [(u64, usize); 3] = [(1, 5), (10, 3), (100, 1)];
 
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let shells = std::env::var("JOBEND_BENCH_SHELLS").unwrap_or("sqlite3".into());
-    let bench = Bench {
-        sandbox: Sandbox::new(),
-        shells: shells.split(':').map(str::to_owned).collect(),
-        scale: std::env::var("JOBEND_BENCH_SCALE").map_or(0.2, |scale| scale.parse().unwrap()),
-    };
+    let bench = Bench { sandbox: Sandbox::new(), shells: shells() };
     type Part = (&'static str, fn(&Bench));
-    let parts: [Part; 5] = [
+    let run = |parts: &[Part]| {
+        let is_wanted =
+            |(name, _): &&Part| wanted.is_empty() || wanted.iter().any(|one| one == name);
+        parts.iter().filter(is_wanted).for_each(|(_, part)| part(&bench));
+    };
+
+    println!(
+        "Milliseconds from the start of the process to its exit: medians of 5 and 3 runs, and one run of the largest input. \
+         In brackets, jobend's time as a share of that.\n"
+    );
+    let versions: String =
+        bench.shells.iter().map(|shell| format!(" shell {} |", version(shell))).collect();
+    println!(
+        "| work | input | `jobend run` |{versions}\n|---|---|---|{}",
+        "---|".repeat(bench.shells.len())
+    );
+    run(&[
         ("etl", etl_job),
         ("import", import),
         ("dump", dump),
+        ("statements", statements),
+        ("export", export),
         ("startup", startup),
+    ]);
+
+    println!("\n| work | small | usual | ten times that |\n|---|---|---|---|");
+    run(&[
+        ("import", import_memory),
+        ("dump", dump_memory),
         ("resume", resume),
-    ];
-    for (_, part) in
-        parts.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|one| one == name))
-    {
-        part(&bench);
+        ("tools", tools),
+        ("steps", steps),
+    ]);
+}
+
+fn shells() -> Vec<String> {
+    if let Ok(list) = std::env::var("JOBEND_BENCH_SHELLS") {
+        return list.split(':').map(str::to_owned).collect();
     }
+    let current = tpch::cache(1.0).with_file_name("sqlite-current/bin/sqlite3");
+    let current = current.exists().then(|| current.display().to_string());
+    std::iter::once("sqlite3".into()).chain(current).collect()
+}
+
+fn version(shell: &str) -> String {
+    let output = Command::new(shell).arg("-version").output().expect("the sqlite3 shell is needed");
+    String::from_utf8_lossy(&output.stdout).split(' ').next().unwrap().into()
+}
+
+fn median(times: impl IntoIterator<Item = f64>) -> f64 {
+    let mut times = Vec::from_iter(times);
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+fn millis(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64() * 1e3
+}
+
+fn shown(millis: f64) -> String {
+    if millis < 100.0 {
+        format!("{millis:.1}")
+    } else {
+        HumanCount(millis.round() as u64).to_string()
+    }
+}
+
+/// A row of the second table.
+fn by_size(work: &str, cell: impl Fn(u64, usize) -> String) {
+    println!("| {work} | {} |", SIZES.map(|(size, runs)| cell(size, runs)).join(" | "));
 }
 
 struct Bench {
     sandbox: Sandbox,
     shells: Vec<String>,
-    scale: f64,
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 impl Bench {
@@ -55,150 +109,214 @@ impl Bench {
         let _ = fs::remove_file(self.sandbox.path("bench.db"));
     }
 
-    fn jobend(&self, script: &str) -> Command {
-        self.sandbox.jobend(&["run", script, "--db", "bench.db"])
+    fn jobend(&self, verb: &str) -> Command {
+        self.sandbox.jobend(&[verb, "ours.sql", "--db", "bench.db"])
     }
 
     fn time(&self, mut command: Command) -> f64 {
         self.fresh();
-        let started = Instant::now();
-        let output = command.stdout(Stdio::null()).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        started.elapsed().as_secs_f64()
+        millis(|| {
+            let output = command.stdout(Stdio::null()).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+        })
     }
 
-    /// Times `ours` under jobend and `theirs` under each shell.
-    fn compare(&self, title: &str, ours: &str, theirs: &str, rounds: usize) {
+    /// Prints a row of the first table: `ours` under jobend, and `theirs` under each shell.
+    fn compare(&self, work: &str, input: &str, [ours, theirs]: [&str; 2], runs: usize) {
+        self.sandbox.write("ours.sql", ours);
+        let theirs = self.sandbox.write("theirs.sql", theirs);
         let mut times = vec![Vec::new(); 1 + self.shells.len()];
-        for _ in 0..rounds {
-            times[0].push(self.time(self.jobend(ours)));
+        for _ in 0..runs {
+            times[0].push(self.time(self.jobend("run")));
             for (shell, times) in self.shells.iter().zip(&mut times[1..]) {
                 let mut command = self.sandbox.command(shell);
                 command
                     .args(["-init", "/dev/null", "bench.db"])
-                    .stdin(File::open(self.sandbox.path(theirs)).unwrap());
+                    .stdin(File::open(&theirs).unwrap());
                 times.push(self.time(command));
             }
         }
-        let times: Vec<f64> = times.into_iter().map(|times| median(times) * 1e3).collect();
-        println!("{title}\n  jobend         {:9.1} ms", times[0]);
-        for (shell, time) in self.shells.iter().zip(&times[1..]) {
-            let version =
-                String::from_utf8(Command::new(shell).arg("-version").output().unwrap().stdout)
-                    .unwrap();
-            let version = version.split(' ').next().unwrap();
-            println!(
-                "  shell {version:8} {time:9.1} ms   jobend takes {:.2} of that, {:.2} times as fast",
-                times[0] / time,
-                time / times[0]
-            );
+        let times: Vec<f64> = times.into_iter().map(median).collect();
+        let peer = |time: &f64| format!(" {} ({:.2}) |", shown(*time), times[0] / time);
+        let peers: String = times[1..].iter().map(peer).collect();
+        println!("| {work} | {input} | {} |{peers}", shown(times[0]));
+    }
+
+    /// Compares one script at each size, where the smallest has `least` of `things`.
+    fn compare_sizes(
+        &self,
+        work: &str,
+        (least, things): (u64, &str),
+        script: impl Fn(u64) -> String,
+    ) {
+        for (size, runs) in SIZES {
+            let (script, input) =
+                (script(least * size), format!("{} {things}", HumanCount(least * size)));
+            self.compare(work, &input, [&script; 2], runs);
         }
     }
 
-    /// Prints the size of the input and the most memory that the run had.
-    fn weigh(&self, script: &str, input: &str) {
+    /// The most memory that a run of `script` had, and the size of its `input`.
+    fn weigh(&self, script: &str, input: &str) -> String {
         self.fresh();
-        let mut running = Running::spawn(&mut self.jobend(script));
-        let mut peak = String::new();
-        while !running.has_exited() {
-            let status =
-                fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap_or_default();
-            status
-                .lines()
-                .filter_map(|line| line.strip_prefix("VmHWM:"))
-                .for_each(|size| peak = size.trim().into());
-            std::thread::sleep(std::time::Duration::from_millis(2));
-        }
-        running.wait().exits(0);
-        println!(
-            "  peak memory on {} MB of input: {peak}",
-            self.sandbox.path(input).metadata().unwrap().len() / 1_000_000
-        );
+        // The process must live long enough for a last look.
+        self.sandbox.write("ours.sql", format!("{script}\n.print finished\nSELECT job_sleep(60);"));
+        let mut running = Running::spawn(&mut self.jobend("run"));
+        running.wait_for("finished");
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap_or_default();
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
+        let input = self.sandbox.path(input).metadata().unwrap().len() as f64 / 1e6;
+        format!("{:.1} MB on {input:.1} MB", peak.unwrap_or(f64::NAN) * 1024.0 / 1e6)
     }
+
+    /// Makes the TPC-H files of a size once, and gives their folder and scale.
+    fn tpch(&self, size: u64) -> (String, String) {
+        let (folder, scale) = (format!("tpch-{size}"), (3 * size) as f64 / 1000.0);
+        if !self.sandbox.path(&folder).exists() {
+            etl::write_inputs(&self.sandbox.path(&folder), scale);
+        }
+        (format!("{folder}/in/"), format!("scale {scale}"))
+    }
+}
+
+/// The job for jobend, with chunks, and for the shell.
+fn etl_scripts(folder: &str) -> [String; 2] {
+    [Some(""), None].map(|chunk| etl::script(chunk).replace(" in/", &format!(" {folder}")))
 }
 
 fn etl_job(bench: &Bench) {
-    etl::write_inputs(bench.sandbox.dir(), bench.scale);
-    bench.sandbox.write("ours.sql", etl::script(Some("")));
-    bench.sandbox.write("theirs.sql", etl::script(None));
-    bench.compare(
-        &format!("ETL job, TPC-H scale {}, with checkpoints and chunks", bench.scale),
-        "ours.sql",
-        "theirs.sql",
-        3,
-    );
-
-    // Without the imports, where jobend gains most, what is left is the cost of steps and chunks.
-    let whole = etl::script(None);
-    bench.sandbox.write("load.sql", &whole[..whole.find("-- jobend: step stage").unwrap()]);
-    bench.time(bench.jobend("load.sql"));
-    fs::rename(bench.sandbox.path("bench.db"), bench.sandbox.path("loaded.db")).unwrap();
-    for (name, chunk) in [("ours.sql", Some("")), ("theirs.sql", None)] {
-        let script = etl::script(chunk);
-        bench.sandbox.write(
-            name,
-            format!(
-                "ATTACH 'loaded.db' AS loaded;\n{}",
-                &script[script.find("-- jobend: step stage").unwrap()..]
-            ),
+    for (size, runs) in SIZES {
+        let (folder, scale) = bench.tpch(size);
+        let [ours, theirs] = etl_scripts(&folder);
+        bench.compare(
+            "ETL job; jobend with checkpoints and chunks",
+            &scale,
+            [&ours, &theirs],
+            runs,
         );
     }
-    bench.compare("the same job after its imports", "ours.sql", "theirs.sql", 5);
+    // Without the imports, where jobend gains most, what is left is the cost of steps and chunks.
+    for (size, runs) in SIZES {
+        let (folder, scale) = bench.tpch(size);
+        let scripts = etl_scripts(&folder);
+        let halves = scripts
+            .each_ref()
+            .map(|script| script.split_at(script.find("-- jobend: step stage").unwrap()));
+        bench.sandbox.write("ours.sql", halves[0].0);
+        bench.time(bench.jobend("run"));
+        fs::rename(bench.sandbox.path("bench.db"), bench.sandbox.path("loaded.db")).unwrap();
+        let [ours, theirs] =
+            halves.map(|(_, rest)| format!("ATTACH 'loaded.db' AS loaded;\n{rest}"));
+        bench.compare("the same job after its imports", &scale, [&ours, &theirs], runs);
+    }
+}
+
+fn typed_import(folder: &str) -> String {
+    let columns = tpch::columns("lineitem");
+    format!("CREATE TABLE t ({columns});\n.import --csv --skip 1 {folder}lineitem.csv t\n")
 }
 
 fn import(bench: &Bench) {
-    let typed = format!(
-        "CREATE TABLE lineitem ({});\n.import --csv --skip 1 lineitem.csv lineitem\n",
-        tpch::columns("lineitem")
-    );
-    bench.sandbox.write("typed.sql", typed);
-    bench.sandbox.write("text.sql", ".import --csv lineitem.csv lineitem\n");
-    tpch::write_csv(bench.sandbox.dir(), "lineitem", bench.scale);
-    bench.compare(
-        &format!(".import of lineitem, scale {}, into typed columns", bench.scale),
-        "typed.sql",
-        "typed.sql",
-        3,
-    );
-    bench.compare("the same into a table that the file makes", "text.sql", "text.sql", 3);
-    bench.weigh("typed.sql", "lineitem.csv");
-    tpch::write_csv(bench.sandbox.dir(), "lineitem", bench.scale / 10.0);
-    bench.weigh("typed.sql", "lineitem.csv");
+    type Script = fn(&str) -> String;
+    let kinds: [(&str, Script); 2] = [
+        ("`.import` of lineitem into typed columns", typed_import),
+        ("the same into a table that the file makes", |folder| {
+            format!(".import --csv {folder}lineitem.csv t\n")
+        }),
+    ];
+    for (work, script) in kinds {
+        for (size, runs) in SIZES {
+            let (folder, scale) = bench.tpch(size);
+            bench.compare(work, &scale, [&script(&folder); 2], runs);
+        }
+    }
+    let wide = (0..1000).map(|column| column.to_string()).collect::<Vec<_>>().join(",");
+    let quoted = format!("1,\"{}\"", "She said \"\"voilà\"\", and went on.\n".repeat(300));
+    for (work, header, row) in [
+        ("`.import` of 1,000 columns", &*wide.replace(',', "c,"), &wide),
+        ("`.import` of 10 kB quoted fields", "a,b", &quoted),
+    ] {
+        bench.compare_sizes(work, (50, "rows"), |rows| {
+            bench
+                .sandbox
+                .write("in.csv", format!("{header}\n{}", format!("{row}\n").repeat(rows as usize)));
+            ".import --csv in.csv t\n".into()
+        });
+    }
 }
 
-fn dump(bench: &Bench) {
-    for (rows, name) in [(1_000_000, "dump.sql"), (100_000, "small.sql")] {
+fn import_memory(bench: &Bench) {
+    by_size("peak memory of `.import`", |size, _| {
+        let (folder, _) = bench.tpch(size);
+        bench.weigh(&typed_import(&folder), &format!("{folder}lineitem.csv"))
+    });
+}
+
+/// Gives the name of a file that the shell has dumped.
+fn dumped(bench: &Bench, rows: u64) -> String {
+    let name = format!("dump-{rows}.sql");
+    if let Ok(file) = File::create_new(bench.sandbox.path(&name)) {
         let table = format!(
             "CREATE TABLE t (id INTEGER PRIMARY KEY, name TEXT, price REAL, day TEXT, note);
              INSERT INTO t SELECT value, 'customer ' || (value * 7919 % 100003), value % 9973 / 4.0, date(2460000 + value % 999),
                nullif(value % 5, 0) FROM generate_series(1, {rows})"
         );
-        let file = File::create(bench.sandbox.path(name)).unwrap();
-        assert!(
-            Command::new(&bench.shells[0])
-                .args([":memory:", &table, ".dump"])
-                .stdout(file)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let mut shell = Command::new(&bench.shells[0]);
+        assert!(shell.args([":memory:", &table, ".dump"]).stdout(file).status().unwrap().success());
     }
-    bench.compare("a dump of a million statements", "dump.sql", "dump.sql", 5);
-    bench.weigh("dump.sql", "dump.sql");
-    bench.weigh("small.sql", "small.sql");
+    name
+}
+
+fn dump(bench: &Bench) {
+    bench.compare_sizes("a dump", (10_000, "statements"), |rows| {
+        bench.sandbox.read(&dumped(bench, rows))
+    });
+}
+
+fn dump_memory(bench: &Bench) {
+    by_size("peak memory of a dump", |size, _| {
+        let name = dumped(bench, 10_000 * size);
+        bench.weigh(&format!(".read {name}"), &name)
+    });
+}
+
+fn statements(bench: &Bench) {
+    let table = "CREATE TABLE t (a INTEGER PRIMARY KEY, b);\n";
+    bench.compare_sizes("one-row steps, with no fsync", (100, "steps"), |steps| {
+        let inserts: String =
+            (0..steps).map(|at| format!("INSERT INTO t VALUES ({at}, 'x');\n")).collect();
+        format!("PRAGMA synchronous = OFF;\n{table}{inserts}")
+    });
+    bench.compare_sizes("one huge INSERT", (3000, "rows"), |rows| {
+        let rows: Vec<String> = (0..rows).map(|at| format!("({at}, 'name {at}')")).collect();
+        format!("{table}INSERT INTO t VALUES\n{};", rows.join(",\n"))
+    });
+}
+
+fn export(bench: &Bench) {
+    for mode in ["csv", "json", "insert", "table"] {
+        bench.compare_sizes(&format!("export in `.mode {mode}`"), (5000, "rows"), |rows| {
+            format!(
+                ".mode {mode}\n.once out.txt\n\
+                 SELECT value, 'customer ' || value AS name, value / 4.0 AS price, NULL AS note FROM generate_series(1, {rows});"
+            )
+        });
+    }
 }
 
 fn startup(bench: &Bench) {
-    bench.sandbox.write("one.sql", "SELECT 1;");
-    bench.compare("start-up: SELECT 1, registered as a run", "one.sql", "one.sql", 201);
+    bench.compare("start-up, registered as a run; 201 runs", "`SELECT 1`", ["SELECT 1;"; 2], 201);
 }
 
 fn resume(bench: &Bench) {
-    println!("a resume that fails at its first new row, from start to exit");
-    for done in [10, 10_000] {
+    by_size("a resume that fails at its first new row", |size, _| {
+        let done = 100 * size;
         bench.fresh();
         bench.sandbox.write(
-            "chunks.sql",
+            "ours.sql",
             format!(
                 "PRAGMA synchronous = OFF;
                  CREATE TABLE source AS SELECT value FROM generate_series(1, 2000000); CREATE TABLE t (a);
@@ -207,13 +325,61 @@ fn resume(bench: &Bench) {
                  INSERT INTO t SELECT raise_error_if(value > {done}00, '75000', 'stop') FROM source WHERE rowid BETWEEN job_chunk_first() AND job_chunk_last();"
             ),
         );
-        Running::spawn(&mut bench.jobend("chunks.sql")).finish().exits(1);
-        let times = (0..21).map(|_| {
-            let started = Instant::now();
-            let output = bench.jobend("chunks.sql").output().unwrap();
+        let fail = || {
+            let output = bench.jobend("run").output().unwrap();
             assert!(String::from_utf8_lossy(&output.stderr).contains("75000"));
-            started.elapsed().as_secs_f64()
+        };
+        fail();
+        let took = median((0..21).map(|_| millis(fail)));
+        format!("{} ms after {} chunks", shown(took), HumanCount(done))
+    });
+}
+
+fn tools(bench: &Bench) {
+    by_size("`jobend check`", |size, runs| {
+        let step = |at| {
+            format!(
+                "CREATE TABLE t{at} AS SELECT {at} AS a;\nUPDATE t{at} SET a = 0 WHERE a > 1;\n"
+            )
+        };
+        bench.sandbox.write("ours.sql", (0..10 * size).map(step).collect::<String>());
+        let took = median((0..runs).map(|_| bench.time(bench.jobend("check"))));
+        format!("{} ms on {} statements", shown(took), HumanCount(20 * size))
+    });
+    by_size("`jobend drill`, with its 26 runs", |size, _| {
+        let rows = 2000 * size;
+        bench.sandbox.write(
+            "ours.sql",
+            format!(
+                "CREATE TABLE t AS SELECT value, 'name ' || (value * 7919 % 1009) AS name FROM generate_series(1, {rows});
+                 CREATE TABLE total AS SELECT name, sum(value) FROM t GROUP BY 1;"
+            ),
+        );
+        let [drill, run] = ["drill", "run"].map(|verb| shown(bench.time(bench.jobend(verb))));
+        format!("{drill} ms on {} rows; one run {run} ms", HumanCount(rows))
+    });
+}
+
+fn steps(bench: &Bench) {
+    const INSERT: &str = "INSERT INTO t VALUES (1)";
+    by_size("`Steps` from Rust: one-row steps, with no fsync", |size, runs| {
+        let count = 100 * size;
+        let each = |work: &dyn Fn(&Connection)| {
+            let times = (0..runs).map(|_| {
+                bench.fresh();
+                let db = Connection::open(bench.sandbox.path("bench.db")).unwrap();
+                db.execute_batch("PRAGMA synchronous = OFF; CREATE TABLE t (a)").unwrap();
+                millis(|| work(&db))
+            });
+            Duration::from_secs_f64(median(times) / 1e3 / count as f64).as_micros()
+        };
+        let ours = each(&|db| {
+            let session = jobend::sqlite::register(db).unwrap();
+            let mut steps = jobend::Steps::start(db, &session, "bench").unwrap();
+            (0..count).for_each(|at| assert!(steps.execute(&at.to_string(), INSERT).unwrap()));
+            steps.finish().unwrap();
         });
-        println!("  {done:6} chunks done {:6.1} ms", median(times.collect()) * 1e3);
-    }
+        let plain = each(&|db| (0..count).for_each(|_| db.execute_batch(INSERT).unwrap()));
+        format!("{ours} µs each of {}; plain rusqlite {plain} µs", HumanCount(count))
+    });
 }
