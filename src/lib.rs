@@ -39,6 +39,8 @@ pub mod cli;
 pub mod datafusion;
 mod end;
 mod functions;
+#[cfg(all(test, feature = "registry"))]
+mod fuzz;
 #[cfg(feature = "datafusion")]
 mod pace;
 #[cfg(feature = "registry")]

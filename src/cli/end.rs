@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::report::{COMPLETED, Failure, parse_duration, say};
-use crate::end::{Job, Mode};
+use crate::end::{Job, Mode, duration};
 use crate::registry::{Registry, RunRecord, State, Target, Which};
 
 #[derive(clap::Args)]
@@ -76,7 +76,13 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
     let has_let_go = |run: &RunRecord| {
         run.state.is_final() || outage && (run.state == State::Suspended || run.end_mode.is_none())
     };
+    // While they are all writing their last words, a look at the database only gets in their way.
     for run in runs.iter().filter(|_| args.wait) {
+        registry.await_change(run, duration::LONGEST)?;
+    }
+    let mut left = if args.wait { registry.active_runs()? } else { Vec::new() };
+    left.retain(|run| runs.binary_search_by_key(&run.run, |asked| asked.run).is_ok());
+    for run in left {
         registry.wait_until(run.run, None, &Job::new(), || false, has_let_go)?;
     }
     Ok(COMPLETED)

@@ -7,9 +7,11 @@ use std::process::{Command, ExitStatus};
 
 use super::group;
 use super::job_args::JobArgs;
-use super::launch::{Attempt, Context, Process, Work, maybe_detached};
+use super::launch::{Attempt, Context, Work, maybe_detached};
+use super::process::Process;
 use super::report::{COMPLETED, ENDED, Failure, say};
-use crate::registry::{Ending, Launch, Registry, Run};
+use crate::registry::{Ending, Error, Launch, Registry, Run};
+use crate::schedule;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -41,42 +43,53 @@ pub(super) fn run(
     group::prepare(process.job, &mut command);
     // The name is this run's, and the supervisor is ours.
     command.env_remove("JOBEND_JOB").env_remove("NOTIFY_SOCKET");
-    if is_done(&launch) {
+    // A registry that cannot answer is reported when the run registers, or else by the second look.
+    if is_done(&launch).unwrap_or(false) {
         return Ok(COMPLETED);
     }
-    process.supervise(args, launch, Ok(Program(command)))
+    let is_unit_of_work = launch.key.is_some() || launch.slot.is_some();
+    process.supervise(args, launch, Ok(Program { command, is_unit_of_work }))
 }
 
 /// A program has no checkpoint, so the registry is what knows that a key is finished.
-fn is_done(launch: &Launch) -> bool {
-    let (name, key) = (launch.name.as_str(), launch.key.as_deref());
+fn is_done(launch: &Launch) -> Result<bool, Error> {
+    let name = &launch.name;
     // A slot may have been settled since `catch-up` made its plan, and under another key.
-    if launch.slot.is_some_and(|slot| crate::schedule::has_run(name, slot)) {
+    if let Some(slot) = launch.slot
+        && schedule::has_run(&Registry::from_env()?, name, slot)?
+    {
         say(format!("nothing to do: this slot of {name:?} has run meanwhile"));
-        return true;
+        return Ok(true);
     }
-    let done = key.and_then(|key| {
-        Registry::from_env().ok()?.completed(name, key).ok()?.map(|run| (key, run))
-    });
-    done.inspect(|(key, run)| {
-        say(format!("nothing to do: run {run} of {name:?} completed the key {key}"))
-    })
-    .is_some()
+    let Some(key) = &launch.key else { return Ok(false) };
+    let done = Registry::from_env()?.completed(name, key)?;
+    Ok(done
+        .inspect(|run| say(format!("nothing to do: run {run} of {name:?} completed the key {key}")))
+        .is_some())
 }
 
-struct Program(Command);
+struct Program {
+    command: Command,
+    is_unit_of_work: bool,
+}
 
 impl Work for Program {
+    fn may_go_unrecorded(&self) -> bool {
+        !self.is_unit_of_work
+    }
+
     fn attempt(&mut self, context: &Context<'_>) -> Attempt {
         // A twin may have finished the key between the first look and this run's admission.
-        if is_done(&context.launch) {
-            return Attempt::Over(Ending::of_code(COMPLETED));
+        match is_done(&context.launch) {
+            Ok(false) => {}
+            Ok(true) => return Attempt::Over(Ending::of_code(COMPLETED)),
+            Err(error) => return Attempt::Over(Failure::failed(error).into_ending()),
         }
         let job = context.process.job;
         let outcome = if job.is_ending() {
             Ok(None)
         } else {
-            group::run(job, self.0.envs(context.child_environment()))
+            group::run(job, self.command.envs(context.child_environment()))
         };
         let ending = match outcome {
             // Whatever a program says on being told to end, it may have left work undone.
@@ -88,11 +101,10 @@ impl Work for Program {
             }
             Ok(Some(status)) => ending_of(status),
             Err(error) => {
-                let message = format!("cannot run {:?}: {error}", self.0.get_program());
-                say(&message);
+                let message = format!("cannot run {:?}: {error}", self.command.get_program());
                 // As shells have it.
                 let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                Ending { message: Some(message), ..Ending::of_code(code) }
+                Failure::new(code, message).into_ending()
             }
         };
         job.end().filter(|_| ending.exit_code == ENDED).inspect(|end| say(end.error()));

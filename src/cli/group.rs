@@ -4,9 +4,9 @@
 //! sends nothing until it turns into a controlled end.
 #![allow(unsafe_code)]
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
@@ -39,10 +39,12 @@ pub(super) fn prepare(job: &Job, command: &mut Command) {
 
 /// The program's status, or `None` if it was told to end.
 pub(super) fn run(job: &Job, command: &mut Command) -> io::Result<Option<ExitStatus>> {
+    let mut undertaker = Undertaker::hire();
     let leader = {
         let mut group = lock(&GROUP);
         *group.insert(Pid::from_child(&command.spawn()?))
     };
+    undertaker.tell(leader.as_raw_nonzero());
     let told = Arc::new(AtomicBool::new(false));
     let telling = told.clone();
     let subscription = job.on_change(move |end| {
@@ -72,6 +74,36 @@ pub(super) fn run(job: &Job, command: &mut Command) -> io::Result<Option<ExitSta
     drop(subscription);
     lock(&GROUP).take();
     Ok(Some(status?).filter(|_| !stopped))
+}
+
+/// A shell that kills the group if this process dies first, so that the next run has no twin.
+///
+/// It reads the group's number, and then a second line, for which the end of its input may come
+/// instead. On a system with no shell, only the program itself dies with us.
+struct Undertaker(Option<Child>);
+
+impl Undertaker {
+    const ORDERS: &str =
+        r#"read group && [ "$group" != over ] && ! read over && kill -s KILL -- "-$group""#;
+
+    fn hire() -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", Self::ORDERS]).env_clear().current_dir("/").process_group(0);
+        Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok())
+    }
+
+    fn tell(&mut self, line: impl std::fmt::Display) {
+        if let Some(input) = self.0.as_mut().and_then(|shell| shell.stdin.as_mut()) {
+            let _ = input.write_all(format!("{line}\n").as_bytes());
+        }
+    }
+}
+
+impl Drop for Undertaker {
+    fn drop(&mut self) {
+        self.tell("over");
+        let _ = self.0.as_mut().map(Child::wait);
+    }
 }
 
 fn signal(signal: Signal) {

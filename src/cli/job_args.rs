@@ -1,18 +1,16 @@
-//! The options that `run` and `exec` share, and what they make of the process.
+//! The options that `run` and `exec` share, and the launch that they describe.
 
 use std::time::Duration;
 
-use libc::{SIGHUP, SIGINT};
-
-use super::launch::{Limits, Process};
 use super::report::{Failure, parse_duration, say};
-use super::supervisors::{self, Systemd};
-use crate::end::{Job, duration, signals, variable};
-use crate::registry::{Error, Launch, Level, Moment, Registry, Run, RunRecord, inherited};
+use crate::end::{signals, variable};
+use crate::registry::{Error, Launch, Level, Moment, Registry, Run, RunRecord, keys};
 use crate::schedule;
 
 /// Set by `catch-up`: the slot that `--key scheduled` stands for.
 pub(super) const SLOT_VARIABLE: &str = "JOBEND_SLOT";
+/// The key that stands for the latest slot of the job's schedule.
+pub(super) const SCHEDULED: &str = "scheduled";
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Job control")]
@@ -39,7 +37,7 @@ pub(super) struct JobArgs {
     /// End on logging more warnings than this [env: JOBEND_MAX_WARNINGS]
     #[arg(long, value_name = "N")]
     pub max_warnings: Option<u64>,
-    /// Wait until this much memory is free, such as 8G
+    /// Wait until this much memory is free, such as 8G, and reserve it
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub needs_memory: Option<u64>,
     /// Sit out an ended subsystem, or a locked or missing database, and then go on
@@ -61,55 +59,23 @@ pub(super) struct JobArgs {
 }
 
 impl JobArgs {
-    /// Listens for signals and supervisors. From here on the process exits at any deadline.
-    pub fn take_over_process(&self) -> Result<Process, Failure> {
-        let job = Job::process().map_err(|error| Failure::refused(error.message))?;
-        let limits = Limits {
-            time: self
-                .time_limit
-                .or(job.config("time_limit").ok().and_then(|text| duration::parse(&text).ok())),
-            rows: self.max_rows.or(inherited::count("JOBEND_MAX_ROWS")?),
-            warnings: self.max_warnings.or(inherited::max_warnings()?),
-            log_level: self.log_level.or(inherited::log_level()?),
-        };
-        // Time in the queue does not count.
-        job.set_time_limit(None);
-        job.exit_at_deadline();
-        job.before_exit(|| {
-            // The work has usually been stopped too, and then says more and exits by itself.
-            std::thread::sleep(Duration::from_millis(100));
-            job.end().inspect(|end| say(format_args!("{}; the deadline has passed", end.error())));
-        });
-        self.grace.inspect(|&grace| job.set_grace(grace));
-        let usual = || if signals::is_ignored(SIGHUP) { "TERM,INT" } else { "TERM,INT,HUP" }.into();
-        let mut names =
-            vec![variable("JOBEND_SIGNALS").and(job.config("signals").ok()).unwrap_or_else(usual)];
-        if !self.end_on.is_empty() {
-            names.retain(|name| name != "off");
-            names.extend(self.end_on.iter().map(i32::to_string));
-        }
-        signals::escalate_on_repeat(SIGINT);
-        job.set_config("signals", &names.join(","))
-            .and_then(|()| job.listen())
-            .map_err(|error| Failure::failed(error.message))?;
-        supervisors::keep_slurm_deadline(job)?;
-        Ok(Process { job, limits, systemd: Systemd::connect(job) })
-    }
-
     /// Describes the run. `None` if its schedule leaves nothing to do.
     pub fn launch(&self, name: &str) -> Result<Option<Launch>, Failure> {
         let mut launch = Run::named(name);
         launch.key = match self.key.as_deref() {
-            Some("scheduled") => match scheduled_key(name)? {
+            Some(SCHEDULED) => match scheduled_key(name)? {
                 None => return Ok(None),
                 key => key,
             },
-            Some(key) => Some(key.into()),
+            Some(key) => Some(own_key(name, key)?),
             None => joined_run(name).and_then(|joined| joined.key),
         };
+        let earlier =
+            launch.key.as_ref().and_then(|key| Registry::from_env().ok()?.spelling(name, key));
+        launch.key = earlier.or(launch.key);
         launch.subsystem = self.subsystem.clone().unwrap_or(launch.subsystem);
         (launch.needs_memory, launch.persistent) = (self.needs_memory, self.persistent);
-        launch.slot = self.slot;
+        (launch.slot, launch.detached) = (self.slot, self.detach);
         Ok(Some(launch))
     }
 }
@@ -124,20 +90,25 @@ pub(super) fn is_catching_up(name: &str) -> bool {
     variable(SLOT_VARIABLE).is_some() && joined_run(name).is_some()
 }
 
-/// The job and its options, if the command is a `jobend run` or a `jobend exec`.
-pub(super) fn job_of(command: &[String]) -> Option<(String, JobArgs)> {
-    command.first().filter(|program| std::path::Path::new(program).ends_with("jobend"))?;
-    match <super::Cli as clap::Parser>::try_parse_from(command).ok()?.verb {
-        super::Verb::Run(args) => args.into_job(),
-        super::Verb::Exec(args) => Some((args.name, args.job)),
-        _ => None,
+/// Under `catch-up`, a key that is not made from the slot would pass other work off as the slot's.
+fn own_key(name: &str, key: &str) -> Result<String, Failure> {
+    let digits = |text: &str| text.replace(|c: char| !c.is_ascii_digit(), "");
+    let is_of = |slot: &String| {
+        let day = digits(slot.split('T').next().unwrap_or(slot));
+        keys::instant(key) == keys::instant(slot) || digits(key).contains(&day)
+    };
+    match variable(SLOT_VARIABLE).filter(|slot| !is_of(slot) && is_catching_up(name)) {
+        None => Ok(key.into()),
+        Some(slot) => Err(Failure::refused(format!(
+            "the key {key:?} is not that of the slot being caught up, {slot}: use --key {SCHEDULED}"
+        ))),
     }
 }
 
 fn scheduled_key(name: &str) -> Result<Option<String>, Failure> {
     // Under `catch-up`, the time is that of the slot in hand.
     let slot = variable(SLOT_VARIABLE);
-    let then = slot.as_ref().and_then(|slot| slot.parse::<jiff::Timestamp>().ok());
+    let then = slot.as_ref().and_then(|slot| keys::instant(slot));
     let latest = schedule::latest_slot(
         &Registry::from_env()?,
         name,

@@ -5,27 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::job_args::{JobArgs, joined_run};
+use super::process::{Limits, Process};
 use super::report::{ENDED, Failure, say};
-use super::supervisors::Systemd;
 use super::{detach, notify};
 use crate::end::{Job, Reason, duration};
 use crate::registry::journal::Journal;
 use crate::registry::{Ending, Error, Launch, Level, RUN_VARIABLE, Registry, Run};
-
-/// This process, set up to be a job.
-pub(super) struct Process {
-    pub job: &'static Job,
-    pub limits: Limits,
-    pub systemd: Systemd,
-}
-
-/// These pass to the jobs that a job starts.
-pub(super) struct Limits {
-    pub time: Option<Duration>,
-    pub rows: Option<u64>,
-    pub warnings: Option<u64>,
-    pub log_level: Option<Level>,
-}
 
 /// How one go at the work turned out.
 pub(super) enum Attempt {
@@ -37,6 +22,11 @@ pub(super) enum Attempt {
 /// The work of a run. A persistent run may have several attempts at it.
 pub(super) trait Work {
     fn attempt(&mut self, context: &Context<'_>) -> Attempt;
+
+    /// Whether it is safe to do with no registry to say that it has been done, and to record it.
+    fn may_go_unrecorded(&self) -> bool {
+        true
+    }
 
     /// After an outage, whether another attempt is worth making.
     fn is_reachable(&mut self) -> bool {
@@ -65,7 +55,10 @@ impl Process {
     ) -> Result<u8, Failure> {
         Journal::of(self.job)
             .configure(self.limits.log_level.unwrap_or(Level::Info), self.limits.warnings);
-        let (run, registry) = match self.enrol(args, &launch) {
+        // In the background, a run that nobody can find or end would be worse than none.
+        let may_go_unrecorded =
+            !detach::is_background() && work.as_ref().map_or(true, Work::may_go_unrecorded);
+        let (run, registry) = match self.enrol(args, &launch, may_go_unrecorded) {
             Ok(enrolled) => enrolled.unzip(),
             Err(refusal) => return Err(work.err().unwrap_or(refusal)),
         };
@@ -89,10 +82,7 @@ impl Process {
         let mut context = Context { process: self, run, launch, notifier };
         let ending = match work {
             Ok(mut work) => context.see_through(&mut work),
-            Err(failure) => Ending {
-                message: Some(failure.message.clone()),
-                ..Ending::of_code(failure.report())
-            },
+            Err(failure) => failure.into_ending(),
         };
         self.systemd.finished(&ending, self.job);
         if let Some(Err(error)) = context.run.as_ref().map(|run| run.close(&ending)) {
@@ -104,7 +94,12 @@ impl Process {
         Ok(ending.exit_code)
     }
 
-    fn enrol(&self, args: &JobArgs, launch: &Launch) -> Result<Option<(Run, Registry)>, Failure> {
+    fn enrol(
+        &self,
+        args: &JobArgs,
+        launch: &Launch,
+        may_go_unrecorded: bool,
+    ) -> Result<Option<(Run, Registry)>, Failure> {
         if args.unrecorded {
             return Ok(None);
         }
@@ -113,8 +108,7 @@ impl Process {
             .and_then(|registry| Ok((launch.clone().enrol(&registry, self.job)?, registry)))
         {
             Ok(enrolled) => Ok(Some(enrolled)),
-            // In the background, a run that nobody can find or end would be worse than none.
-            Err(error @ Error::Storage { .. }) if !detach::is_background() => {
+            Err(error @ Error::Storage { .. }) if may_go_unrecorded => {
                 say(format!("{error}; going on without it, so only a signal can end this run"));
                 Ok(None)
             }

@@ -7,8 +7,8 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::report::{FAILED, Failure, NOT_STARTED, REFUSED, printable};
-use crate::registry::{Error, Moment};
+use super::report::{Failure, printable};
+use crate::registry::Moment;
 
 /// It remembers the first error, so that callers can write freely and ask once.
 pub(super) struct Listing {
@@ -92,15 +92,4 @@ pub(super) fn local_time(moment: Moment) -> String {
 
 pub(super) fn or_blank(value: Option<impl Display>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let code = match error {
-            Error::SubsystemEnded(_) | Error::AlreadyRunning { .. } => NOT_STARTED,
-            Error::Invalid(_) => REFUSED,
-            _ => FAILED,
-        };
-        Self::new(code, error)
-    }
 }

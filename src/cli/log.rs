@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::listing::{Listing, local_time, or_blank};
 use super::report::{COMPLETED, Failure};
+use crate::end::Job;
 use crate::registry::{Registry, Which};
 
 /// The end of the run is noticed at once, and new lines within this.
@@ -31,6 +32,8 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
     let mut run = registry
         .run(&args.run.map_or_else(|| Which::Job(args.name.unwrap_or_default()), Which::Run))?;
     let (mut out, mut after) = (Listing::new(), 0);
+    let is_wait = args.follow && !run.state.is_final();
+    let _lending = is_wait.then(|| registry.lend(&Job::new(), run.run));
     while !out.is_closed() {
         let entries = registry.log(run.run, after)?;
         for entry in &entries {
@@ -51,7 +54,8 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
             None if !args.follow || run.state.is_final() => break,
             None => {
                 out.write(Write::flush);
-                run = registry.wait(run.run, Some(FOLLOW_INTERVAL))?;
+                registry.await_change(&run, FOLLOW_INTERVAL)?;
+                run = registry.run(&Which::Run(run.run))?;
             }
         }
     }

@@ -17,6 +17,7 @@ mod listing;
 mod log;
 mod missed;
 mod notify;
+mod process;
 mod progress;
 mod prune;
 mod recorder;
@@ -24,10 +25,11 @@ mod report;
 mod run;
 mod schedule;
 mod script_args;
+mod slurm;
 mod start;
 mod status;
 mod subsystem;
-mod supervisors;
+mod systemd;
 mod wait;
 mod worker;
 
@@ -35,7 +37,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use report::Failure;
+use job_args::JobArgs;
+use report::{COMPLETED, Failure};
 
 /// Graceful shutdown for SQL: run jobs that stop in milliseconds, clean up and resume.
 #[derive(Parser)]
@@ -110,8 +113,24 @@ impl Verb {
     }
 }
 
+/// The job and its options, if the command is a `jobend run` or a `jobend exec`.
+fn job_of(command: &[String]) -> Option<(String, JobArgs)> {
+    command.first().filter(|program| std::path::Path::new(program).ends_with("jobend"))?;
+    match Cli::try_parse_from(command).ok()?.verb {
+        Verb::Run(args) => args.into_job(),
+        Verb::Exec(args) => Some((args.name, args.job)),
+        _ => None,
+    }
+}
+
 /// Runs the command with this process's arguments.
 pub fn main() -> ExitCode {
     crate::script::configure_library();
-    Cli::parse().verb.execute().unwrap_or_else(Failure::report).into()
+    let verb = Cli::parse().verb;
+    let is_job = matches!(verb, Verb::Run(_) | Verb::Exec(_) | Verb::CatchUp(_));
+    let code = verb.execute().unwrap_or_else(Failure::report);
+    if is_job && code == COMPLETED {
+        systemd::ready_at_exit();
+    }
+    code.into()
 }

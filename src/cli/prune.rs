@@ -9,8 +9,18 @@ use crate::registry::Registry;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// From now on, keep finished runs for this long [at first: 400d]
-    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    #[arg(long, value_name = "D", value_parser = parse_keep)]
     keep: Option<Duration>,
+}
+
+/// Whoever types a bare 30 means days, and would lose all history to 30 seconds.
+fn parse_keep(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<u32>() {
+        Ok(count @ 1..3600) => {
+            Err(format!("give a unit: {count}d for days, or {count}s for seconds"))
+        }
+        _ => parse_duration(text),
+    }
 }
 
 pub(super) fn execute(args: Args) -> Result<u8, Failure> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::end::duration;
 pub(super) use crate::end::exit::{COMPLETED, ENDED, FAILED, NOT_STARTED, REFUSED};
+use crate::registry::{Ending, Error};
 
 /// Why a verb gives up: one line for stderr, and the exit code.
 pub(super) struct Failure {
@@ -29,6 +30,22 @@ impl Failure {
     pub fn report(self) -> u8 {
         say(self.message);
         self.code
+    }
+
+    /// Reports it, as the end of a run.
+    pub fn into_ending(self) -> Ending {
+        Ending { message: Some(self.message.clone()), ..Ending::of_code(self.report()) }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::SubsystemEnded(_) | Error::AlreadyRunning { .. } => NOT_STARTED,
+            Error::Invalid(_) => REFUSED,
+            _ => FAILED,
+        };
+        Self::new(code, error)
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::job_args::SCHEDULED;
 use super::listing::{Listing, or_blank};
 use super::report::{COMPLETED, Failure, parse_duration, say};
 use crate::end::duration;
@@ -92,11 +93,18 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
 }
 
 fn add(registry: &Registry, args: Add) -> Result<(), Failure> {
-    let job = super::job_args::job_of(&args.command);
+    let job = super::job_of(&args.command);
     if let Some((other, _)) = job.as_ref().filter(|(name, _)| *name != args.name) {
         return Err(Failure::refused(format!(
             "the command runs the job {other:?}, so its runs would never count for {:?}: give it that --name",
             args.name
+        )));
+    }
+    if let Some(key) =
+        job.as_ref().and_then(|(_, job)| job.key.as_ref()).filter(|key| *key != SCHEDULED)
+    {
+        return Err(Failure::refused(format!(
+            "with the key {key:?}, every slot would be the same unit of work: use --key {SCHEDULED}"
         )));
     }
     let registers_itself = job.is_some();

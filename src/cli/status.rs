@@ -1,5 +1,6 @@
 //! `jobend status`: what is running, and how earlier runs ended.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -54,11 +55,12 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
             return Err(Failure::failed(format!("there is no {}", Which::Job(name))));
         }
         Some(_) => {}
-        None => registry
-            .subsystems()?
-            .into_iter()
-            .filter_map(|subsystem| subsystem.outage)
-            .for_each(|outage| out.line(outage)),
+        None => {
+            // Every subsystem gives the same words for an end of everything.
+            let outages =
+                registry.subsystems()?.into_iter().filter_map(|subsystem| subsystem.outage);
+            BTreeSet::from_iter(outages).into_iter().for_each(|outage| out.line(outage));
+        }
     }
     if runs.is_empty() {
         say("no job has run yet");

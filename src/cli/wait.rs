@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::listing::Listing;
 use super::report::{COMPLETED, ENDED, FAILED, Failure, parse_duration, say};
 use super::status::detail;
+use crate::end::Job;
 use crate::registry::{Registry, RunRecord, Which};
 
 /// As timeout(1) has it.
@@ -39,6 +40,9 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
     };
     let twins: Vec<RunRecord> = active.into_iter().filter(is_twin).collect();
     runs.extend(twins);
+    // Whichever is waited for first, a later one may be what it needs.
+    let unfinished = runs.iter().filter(|run| !run.state.is_final()).skip(1);
+    let _lendings: Vec<_> = unfinished.map(|run| registry.lend(&Job::new(), run.run)).collect();
     for run in runs.iter_mut().filter(|run| !run.state.is_final()) {
         *run = registry
             .wait(run.run, args.timeout.map(|timeout| timeout.saturating_sub(start.elapsed())))?;

@@ -59,7 +59,7 @@ mod serving {
 
     use super::Args;
     use crate::cli::job_args::JobArgs;
-    use crate::cli::launch::Process;
+    use crate::cli::process::Process;
     use crate::cli::report::{COMPLETED, ENDED, Failure, say};
     use crate::datafusion::distributed::{Access, Drained, Worker};
     use crate::datafusion::output::Spill;

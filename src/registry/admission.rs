@@ -1,26 +1,24 @@
 //! Letting a run in: at its launch, after a wait, and after a suspension.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use rusqlite::{Connection, params};
 
-use super::alive::{Held, Locks, Token, random};
-use super::bell::{self, Bell};
+use super::alive::{Held, Locks, Token};
 use super::journal::Journal;
 use super::link::{Link, Role};
+use super::memory::Reservation;
 use super::queue::{self, Entry, Turn};
-use super::record::select;
-use super::store::{rows, value};
+use super::store::{extend, rows};
 use super::waiting::Watch;
 use super::{
-    Error, Launch, Level, LogEntry, Moment, Registry, Result, RunRecord, State, log, memory,
-    requests, subsystems,
+    Error, Launch, Level, LogEntry, Moment, Registry, Result, State, log, memory, requests,
+    subsystems,
 };
-use crate::end::{Job, Reason, duration, lock};
+use crate::end::{Reason, duration, lock};
 
 /// Nothing announces that memory has come free, or that a broken registry is whole again.
-pub(super) const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Where a run stands after a look at the registry.
 #[derive(Default)]
@@ -30,129 +28,17 @@ pub(super) struct Standing {
     watch: Vec<Token>,
     poll: bool,
     /// A run changes its lock with its state, which wakes whoever watches it.
-    new_lock: Option<Held>,
+    pub new_lock: Option<Held>,
 }
 
 impl Launch {
-    /// Records the run, and admits it if it need not wait.
-    pub(super) fn register(&self, registry: &Registry, job: &Job) -> Result<(Link, Standing)> {
-        self.check_memory()?;
-        registry.create_home()?;
-        let (held, token) = (Locks::open(&registry.home)?.hold()?, random());
-        // The bell comes first, so that no request can find the run without one.
-        let recorded =
-            Bell::hang(&registry.home, token, true).map_err(Error::from).and_then(|bell| {
-                let (run, standing) =
-                    registry.write(|db| self.insert(registry, db, held.token, token))??;
-                Ok((bell, run, standing))
-            });
-        let (bell, run, mut standing) = recorded.inspect_err(|_| {
-            let _ = std::fs::remove_dir_all(bell::folder(&registry.home, token));
-        })?;
-        let link = self.link(registry, job, run, Role::Owner, bell, token);
-        *lock(&link.held) = Some(standing.new_lock.take().unwrap_or(held));
-        Ok((link, standing))
-    }
-
-    pub(super) fn join(&self, registry: &Registry, job: &Job, run: &RunRecord) -> Result<Link> {
-        let steps_before = registry
-            .read(|db| value(db, "SELECT max(position) FROM steps WHERE run = ?", [run.run]))?;
-        let role = Role::Member { steps_before: steps_before.unwrap_or(0) };
-        let link = self.link(
-            registry,
-            job,
-            run.run,
-            role,
-            Bell::hang(&registry.home, run.bell, false)?,
-            run.bell,
-        );
-        lock(&link.hearing).heard = registry.read(|db| requests::lapsed(db, run.run))?;
-        Ok(link)
-    }
-
-    fn link(
-        &self,
-        registry: &Registry,
-        job: &Job,
-        run: i64,
-        role: Role,
-        bell: Bell,
-        token: Token,
-    ) -> Link {
-        Link {
-            registry: registry.clone(),
-            job: job.clone(),
-            run,
-            name: self.name.clone(),
-            role,
-            bell,
-            token,
-            held: Mutex::default(),
-            alarm: Default::default(),
-            saving: Mutex::default(),
-            hearing: Mutex::default(),
-            finishing: Mutex::default(),
-            closed: false.into(),
-            pid: std::process::id(),
-        }
-    }
-
-    /// Why this launch may not become a run.
-    pub(super) fn refusal(
-        &self,
-        db: &Connection,
-        alive: impl Fn(&RunRecord) -> bool,
-    ) -> Result<Option<Error>> {
-        let clause = "WHERE finished_at IS NULL AND +name = ?1 AND (database IS NULL OR ?2 IS NULL OR database = ?2)";
-        if let Some(twin) =
-            select(db, clause, params![self.name, self.database])?.into_iter().find(alive)
-        {
-            return Ok(Some(Error::AlreadyRunning {
-                name: twin.name,
-                run: twin.run,
-                pid: twin.pid,
-            }));
-        }
-        Ok(subsystems::outage(db, &self.subsystem)?
-            .filter(|_| !self.persistent)
-            .map(Error::SubsystemEnded))
-    }
-
-    /// A refusal is the inner error, since it is committed too.
-    fn insert(
-        &self,
-        registry: &Registry,
-        db: &Connection,
-        lock: Token,
-        bell: Token,
-    ) -> Result<Result<(i64, Standing)>> {
-        registry.reap(db)?;
-        let counts_at = self.counts_at();
-        if let Some(refusal) = self.refusal(db, |_| true)? {
-            let ended = subsystems::outage(db, &self.subsystem)?.is_some();
-            note_refusal(
-                db,
-                &self.name,
-                counts_at,
-                if ended { "subsystem_ended" } else { "still_running" },
-            )?;
-            return Ok(Err(refusal));
-        }
-        db.execute(
-            "INSERT INTO runs (name, key, database, subsystem, state, parent, lock, bell, pid, params, counts_at,
-                               created_at, heartbeat_at)
-             VALUES (?1, ?2, ?3, ?4, 'waiting', (SELECT id FROM runs WHERE id = ?5 AND bell = ?6), ?7, ?8, ?9, ?10, ?11, ?12, ?12)",
-            params![
-                self.name, self.key, self.database, self.subsystem, self.parent.map(|(run, _)| run), self.parent.map(|(_, bell)| bell),
-                lock, bell, std::process::id(), self.params_to_record()?, counts_at.0, self.launched_at.0
-            ],
-        )?;
-        let run = db.last_insert_rowid();
-        Ok(Ok((run, self.advance(registry, db, run)?)))
-    }
-
     /// Moves the run on as far as it may go.
-    fn advance(&self, registry: &Registry, db: &Connection, run: i64) -> Result<Standing> {
+    pub(super) fn advance(
+        &self,
+        registry: &Registry,
+        db: &Connection,
+        run: i64,
+    ) -> Result<Standing> {
         let waiting = |why: String, watch, poll| Standing {
             waiting_for: Some(why),
             watch,
@@ -168,16 +54,22 @@ impl Launch {
                 waiting(outage, Vec::new(), false),
             )
         } else {
-            match (self.turn(db, run)?, self.lacks_memory()) {
-                ((Turn::Wait { watch }, most), _) => {
+            let (runs, max_runs) = (queue::load(db)?, subsystems::max_runs(db, &self.subsystem)?);
+            let me = runs.iter().find(|entry| entry.run == run);
+            let me = me.ok_or_else(|| Error::NotFound(format!("run {run} is over")))?;
+            match queue::turn(&runs, me, max_runs) {
+                Turn::Wait { watch } => {
                     let why = format!(
-                        "a slot in subsystem {:?}, which takes {most} at once",
-                        self.subsystem
+                        "a slot in subsystem {:?}, which takes {} at once",
+                        self.subsystem,
+                        max_runs.unwrap_or(u32::MAX)
                     );
                     (State::Waiting, None, waiting(why, watch, false))
                 }
-                (_, Some(why)) => (State::Waiting, None, waiting(why, Vec::new(), true)),
-                ((Turn::Go { slot }, _), None) => (State::Running, Some(slot), Standing::default()),
+                Turn::Go { slot } => match self.reserve_memory(registry, db, &runs, run)? {
+                    Some(why) => (State::Waiting, None, waiting(why, Vec::new(), true)),
+                    None => (State::Running, Some(slot), Standing::default()),
+                },
             }
         };
         standing.new_lock =
@@ -185,44 +77,68 @@ impl Launch {
         Ok(standing)
     }
 
-    fn turn(&self, db: &Connection, run: i64) -> Result<(Turn, u32)> {
-        let max_runs = subsystems::max_runs(db, &self.subsystem)?;
-        let sql = "SELECT id, subsystem, parent, slot, state, lock FROM runs WHERE finished_at IS NULL ORDER BY id";
-        let mut runs = rows(db, sql, [], |row| {
-            let waiting = row.get::<_, State>(4)? == State::Waiting;
-            Ok(Entry {
-                run: row.get(0)?,
-                subsystem: row.get(1)?,
-                parent: row.get(2)?,
-                slot: row.get(3)?,
-                waiting,
-                lock: row.get(5)?,
-            })
-        })?;
-        // A run between two others may be over, and the first still be waiting for the last.
-        let unfinished: Vec<i64> = runs.iter().map(|entry| entry.run).collect();
-        for entry in &mut runs {
-            while let Some(over) =
-                entry.parent.filter(|parent| unfinished.binary_search(parent).is_err())
-            {
-                entry.parent =
-                    value(db, "SELECT parent FROM runs WHERE id = ? AND parent < id", [over])?;
-            }
+    /// Takes the memory that the run needs, or says what it lacks.
+    fn reserve_memory(
+        &self,
+        registry: &Registry,
+        db: &Connection,
+        runs: &[Entry],
+        run: i64,
+    ) -> Result<Option<String>> {
+        let Some(needed) = self.needs_memory else { return Ok(None) };
+        let (locks, stalled) = (Locks::open(&registry.home)?, queue::stalled(runs, run));
+        let sql = "SELECT id, lock, memory FROM runs CROSS JOIN launches ON run = id
+                   WHERE finished_at IS NULL AND slot IS NOT NULL AND memory IS NOT NULL";
+        let reserved: Vec<Reservation> =
+            rows(db, sql, [], |row| <(i64, Token, i64)>::try_from(row))?
+                .into_iter()
+                // A run that cannot go on until another is let in must not keep that one out.
+                .filter(|(other, ..)| *other != run && !stalled.contains(other))
+                .map(|(_, lock, bytes)| Reservation {
+                    pid: locks.holder(lock),
+                    bytes: bytes.unsigned_abs(),
+                })
+                .collect();
+        let lack = self.lacks_memory(&reserved);
+        if lack.is_none() {
+            let sql = "INSERT INTO launches (run, memory) VALUES (?1, ?2)
+                       ON CONFLICT (run) DO UPDATE SET memory = max(coalesce(memory, 0), ?2)";
+            db.execute(sql, [run, needed.try_into().unwrap_or(i64::MAX)])?;
         }
-        let me = runs
-            .iter()
-            .find(|entry| entry.run == run)
-            .ok_or_else(|| Error::NotFound(format!("run {run} is over")))?;
-        Ok((queue::turn(&runs, me, max_runs), max_runs.unwrap_or(u32::MAX)))
+        Ok(lack)
     }
 
-    pub(super) fn lacks_memory(&self) -> Option<String> {
+    fn lacks_memory(&self, reserved: &[Reservation]) -> Option<String> {
         let needed = self.needs_memory?;
-        (memory::measure()?.free < needed).then(|| format!("{} MiB of free memory", needed >> 20))
+        let others = if reserved.is_empty() { "" } else { " that no other run has reserved" };
+        (memory::measure(reserved)?.free < needed)
+            .then(|| format!("{} MiB of free memory{others}", needed >> 20))
+    }
+
+    /// The admission of a process that has joined a run, whose slot it shares.
+    pub(super) fn await_memory(&self, link: &Link, on_wait: &mut dyn FnMut(&str)) -> Result<()> {
+        let lack = || {
+            self.needs_memory?;
+            let reserved = link.save(&link.registry, |db| {
+                extend(db)?;
+                link.registry.reap(db)?;
+                self.reserve_memory(&link.registry, db, &queue::load(db)?, link.run)
+            });
+            link.registry.tidy();
+            reserved.unwrap_or_else(|_| self.lacks_memory(&[]))
+        };
+        let mut why = lack().inspect(|why| on_wait(why));
+        while why.is_some() {
+            if link.job.wait_timeout(LOOK_AGAIN).is_some() {
+                return Err(Error::Ended);
+            }
+            why = lack();
+        }
+        Ok(())
     }
 
     pub(super) fn check_memory(&self) -> Result<()> {
-        match self.needs_memory.map(|needed| (needed, memory::measure())) {
+        match self.needs_memory.map(|needed| (needed, memory::measure(&[]))) {
             Some((_, None)) => {
                 Err(Error::Invalid("this system does not say how much memory is free".into()))
             }
@@ -368,14 +284,4 @@ fn set_state(
     };
     log::append(db, run, &LogEntry::new(Level::Info, &text))?;
     Ok(new_lock)
-}
-
-pub(super) fn note_refusal(
-    db: &Connection,
-    name: &str,
-    counts_at: Moment,
-    cause: &str,
-) -> Result<()> {
-    db.execute("REPLACE INTO refusals VALUES (?, ?, ?)", params![name, counts_at.0, cause])?;
-    Ok(())
 }

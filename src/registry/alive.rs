@@ -68,7 +68,13 @@ impl Locks {
 
     /// In doubt a run is alive: taking a live one for dead would let its twin start.
     pub(super) fn is_held(self, token: Token) -> bool {
-        !matches!(self.control(F_OFD_GETLK, F_RDLCK, token), Ok(kind) if kind == i64::from(F_UNLCK))
+        !matches!(self.control(F_OFD_GETLK, F_RDLCK, token), Ok(lock) if i64::from(lock.l_type) == i64::from(F_UNLCK))
+    }
+
+    /// The process that holds the lock, by its number here. One in another container may have none.
+    pub(super) fn holder(self, token: Token) -> Option<u32> {
+        let pid = self.control(F_OFD_GETLK, F_RDLCK, token).ok()?.l_pid;
+        pid.try_into().ok().filter(|&pid| pid > 0)
     }
 
     /// Calls `wake` once the lock is free. A later call by the same `listener` replaces it.
@@ -91,8 +97,13 @@ impl Locks {
         Ok(())
     }
 
-    /// Returns the lock type as the call left it.
-    fn control(self, command: libc::c_int, kind: impl Into<i64>, token: Token) -> io::Result<i64> {
+    /// Returns the lock as the call left it.
+    fn control(
+        self,
+        command: libc::c_int,
+        kind: impl Into<i64>,
+        token: Token,
+    ) -> io::Result<libc::flock> {
         // SAFETY: `flock` is plain data, for which all zeroes is a valid value.
         let mut lock: libc::flock = unsafe { mem::zeroed() };
         lock.l_type = kind.into() as _;
@@ -102,7 +113,7 @@ impl Locks {
         // SAFETY: the descriptor is never closed, and these commands take a `flock` pointer.
         match unsafe { libc::fcntl(self.0.as_raw_fd(), command, &raw mut lock) } {
             -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock.l_type.into()),
+            _ => Ok(lock),
         }
     }
 }

@@ -3,17 +3,33 @@
 //! Runs that finished longer ago than the setting are deleted, a few each time that a run
 //! finishes. The log of a run that is still going loses its lines at the same age.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, params};
 
 use super::moment::millis;
-use super::store::{rows, value};
-use super::{Moment, Registry, Result};
+use super::store::{extend, rows, value};
+use super::{Moment, Registry, Result, keys};
 
 /// Enough to compare a month's end with last year's.
 const DEFAULT_KEEP: Duration = Duration::from_secs(400 * 86_400);
 const RUNS_AT_A_TIME: usize = 50;
+/// How long `prune` keeps the write lock at a time.
+const LONGEST_TURN: Duration = Duration::from_millis(50);
+
+const FORGET_RUN: [&str; 8] = [
+    // Without the horizon, a forgotten run's slot would be reported as missed and run again.
+    "INSERT INTO horizons SELECT name, min(counts_at, created_at) + 1 FROM runs WHERE id = ?
+     ON CONFLICT (name) DO UPDATE SET until = max(until, excluded.until)",
+    "DELETE FROM refusals WHERE name = (SELECT name FROM runs WHERE id = ?1)
+     AND counts_at < (SELECT until FROM runs JOIN horizons USING (name) WHERE id = ?1)",
+    "DELETE FROM log WHERE run = ?",
+    "DELETE FROM steps WHERE run = ?",
+    "DELETE FROM requests WHERE run = ?",
+    "DELETE FROM launches WHERE run = ?",
+    "DELETE FROM waits WHERE run = ?",
+    "DELETE FROM runs WHERE id = ?",
+];
 
 impl Registry {
     /// How long finished runs are kept.
@@ -23,7 +39,7 @@ impl Registry {
 
     /// Sets how long finished runs are kept.
     pub fn set_keep(&self, keep: Duration) -> Result<()> {
-        self.write(|db| {
+        self.write_for_good(|db| {
             Ok(db
                 .execute("REPLACE INTO settings VALUES ('keep_ms', ?)", [millis(keep)])
                 .map(drop)?)
@@ -34,12 +50,24 @@ impl Registry {
     pub fn prune(&self) -> Result<usize> {
         let mut total = 0;
         loop {
-            let count = self.write(|db| self.reap(db).and_then(|()| self.prune_some(db)))?;
+            let count = self.write(|db| {
+                self.reap(db)?;
+                let (start, mut count) = (Instant::now(), 0);
+                while let more @ 1.. = self.prune_some(db)? {
+                    count += more;
+                    if start.elapsed() > LONGEST_TURN {
+                        break;
+                    }
+                }
+                Ok(count)
+            })?;
             self.tidy();
             total += count;
-            if count < RUNS_AT_A_TIME {
+            if count == 0 {
                 return Ok(total);
             }
+            // Jobs poll for the write lock, and must find it free now and then.
+            std::thread::sleep(LONGEST_TURN / 5);
         }
     }
 
@@ -49,21 +77,15 @@ impl Registry {
             "SELECT id FROM runs WHERE finished_at < ? ORDER BY finished_at LIMIT {RUNS_AT_A_TIME}"
         );
         let old: Vec<i64> = rows(db, &sql, [cutoff.0], |row| row.get(0))?;
-        for &run in &old {
-            // Without the horizon, a forgotten run's slot would be reported as missed and run again.
-            db.execute(
-                "INSERT INTO horizons SELECT name, min(counts_at, created_at) + 1 FROM runs WHERE id = ?
-                 ON CONFLICT (name) DO UPDATE SET until = max(until, excluded.until)",
-                [run],
-            )?;
-            for table in ["log", "steps", "requests"] {
-                db.execute(&format!("DELETE FROM {table} WHERE run = ?"), [run])?;
-            }
-            db.execute("DELETE FROM runs WHERE id = ?", [run])?;
-            let _ = std::fs::remove_file(self.output_of(run));
-        }
         if !old.is_empty() {
-            db.execute("DELETE FROM refusals WHERE counts_at < (SELECT until FROM horizons h WHERE h.name = refusals.name)", [])?;
+            extend(db)?;
+        }
+        for &run in &old {
+            keys::outlive(db, run)?;
+            for sql in FORGET_RUN {
+                db.prepare_cached(sql)?.execute([run])?;
+            }
+            let _ = std::fs::remove_file(self.output_of(run));
         }
         Ok(old.len())
     }

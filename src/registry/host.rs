@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, Once, Weak};
 
 use super::journal::Journal;
 use super::link::{Link, Route};
-use super::{Ending, Error, Launch, Level, Registry, Result, Run, State, Which, inherited};
+use super::{
+    DEFAULT_SUBSYSTEM, Ending, Error, Launch, Level, Registry, Result, Run, State, Which, inherited,
+};
 use crate::end::exit::ENDED;
 use crate::end::{Job, Reason, Request, SqlError, lock, variable};
 
@@ -65,8 +67,7 @@ pub(crate) fn begin_launch(job: &Job, launch: Launch) -> Result<Option<i64>> {
 }
 
 pub(crate) fn launch(name: &str, subsystem: Option<&str>) -> Launch {
-    let launch = Run::named(name);
-    Launch { subsystem: subsystem.map_or(launch.subsystem, Into::into), ..launch }
+    Run::named(name).subsystem(subsystem.unwrap_or(DEFAULT_SUBSYSTEM))
 }
 
 /// Returns whether there was a run. Without a `state` or an exit code, the end decides.

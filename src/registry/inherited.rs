@@ -1,6 +1,17 @@
 //! Settings that a job takes from the environment, where the job that started it has put them.
 
+use super::alive::Token;
 use super::{Error, Level, Result};
+
+/// Tells a child which run started it.
+pub(crate) const RUN_VARIABLE: &str = "JOBEND_RUN";
+
+/// The number and the bell of the run that started this process.
+pub(super) fn parent() -> Option<(i64, Token)> {
+    let text = std::env::var(RUN_VARIABLE).ok()?;
+    let (run, bell) = text.split_once(':')?;
+    run.parse().ok().zip(bell.parse().ok())
+}
 
 pub(crate) fn log_level() -> Result<Option<Level>> {
     parsed("JOBEND_LOG_LEVEL", Level::parse)

@@ -62,6 +62,8 @@ pub(super) struct Link {
     pub finishing: Mutex<()>,
     pub closed: AtomicBool,
     pub pid: u32,
+    /// Whether its completion must outlast a power cut.
+    pub must_last: bool,
 }
 
 #[derive(Default)]
@@ -79,6 +81,34 @@ pub(super) struct Hearing {
 }
 
 impl Link {
+    pub(super) fn new(
+        registry: &Registry,
+        job: &Job,
+        run: i64,
+        name: &str,
+        role: Role,
+        bell: Bell,
+        token: Token,
+    ) -> Self {
+        Self {
+            registry: registry.clone(),
+            job: job.clone(),
+            run,
+            name: name.into(),
+            role,
+            bell,
+            token,
+            held: Mutex::default(),
+            alarm: Alarm::default(),
+            saving: Mutex::default(),
+            hearing: Mutex::default(),
+            finishing: Mutex::default(),
+            closed: false.into(),
+            pid: std::process::id(),
+            must_last: false,
+        }
+    }
+
     /// Ties the job's journal to this run, and starts the thread.
     pub(super) fn start(self) -> Result<Arc<Self>> {
         let link = Arc::new(self);
@@ -260,7 +290,9 @@ impl Link {
         };
         let saved =
             route == Route::Database && self.save(&registry, |db| registry.prune_some(db)).is_ok();
-        let recorded = if saved { Ok(()) } else { self.leave_note(&journal) };
+        let lasting = self.must_last && state == State::Completed;
+        let recorded = if saved { Ok(()) } else { self.leave_note(&journal, lasting) };
+        let recorded = recorded.and_then(|()| if lasting { self.registry.sync() } else { Ok(()) });
         lock(&self.held).take();
         self.bell.take_down();
         if saved && self.role == Role::Owner {
@@ -276,14 +308,14 @@ impl Link {
         recorded
     }
 
-    fn leave_note(&self, journal: &Journal) -> Result<()> {
+    fn leave_note(&self, journal: &Journal, lasting: bool) -> Result<()> {
         let _no_save_meanwhile = lock(&self.saving);
         let unsaved = std::mem::take(&mut journal.book().unsaved);
         if self.role != Role::Owner && unsaved.is_empty() {
             return Ok(());
         }
         unsaved
-            .leave_note(&self.folder(), self.role)
+            .leave_note(&self.folder(), self.role, lasting)
             .map_err(|error| self.registry.blame(error.into()))
     }
 }

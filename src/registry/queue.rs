@@ -1,4 +1,4 @@
-//! Whose turn it is. This is plain logic over the list of unfinished runs.
+//! Whose turn it is. Once they are loaded, this is plain logic over the list of unfinished runs.
 //!
 //! Runs take a subsystem's slots in the order of their numbers. The exception is a run that the
 //! holder of a slot is waiting for, such as its child: it works inside that slot, since the two
@@ -6,14 +6,19 @@
 
 use std::collections::BTreeSet;
 
+use rusqlite::Connection;
+
 use super::alive::Token;
+use super::store::{rows, value};
+use super::{Result, State};
 
 /// An unfinished run.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub run: i64,
     pub subsystem: String,
-    pub parent: Option<i64>,
+    /// The runs that wait for it: its parent unless it is detached, and any that say so.
+    pub waiters: BTreeSet<i64>,
     /// The slot that it is in, named by the run that first took it.
     pub slot: Option<i64>,
     pub waiting: bool,
@@ -31,6 +36,42 @@ pub(super) enum Turn {
     },
 }
 
+/// The unfinished runs, in the order of their numbers.
+pub(super) fn load(db: &Connection) -> Result<Vec<Entry>> {
+    const PARENT: &str = "(SELECT parent WHERE parent < id AND NOT EXISTS (SELECT 1 FROM launches WHERE run = id AND detached))";
+    let sql = format!(
+        "SELECT id, subsystem, {PARENT}, slot, state, lock FROM runs WHERE finished_at IS NULL ORDER BY id"
+    );
+    let mut runs = rows(db, &sql, [], |row| {
+        Ok(Entry {
+            run: row.get(0)?,
+            subsystem: row.get(1)?,
+            waiters: row.get::<_, Option<i64>>(2)?.into_iter().collect(),
+            slot: row.get(3)?,
+            waiting: row.get::<_, State>(4)? == State::Waiting,
+            lock: row.get(5)?,
+        })
+    })?;
+    // A run between two others may be over, and the first still be waiting for the last.
+    for index in 0..runs.len() {
+        let mut parent = runs[index].waiters.pop_first();
+        while let Some(over) = parent.filter(|&parent| place(&runs, parent).is_none()) {
+            parent = value(db, &format!("SELECT {PARENT} FROM runs WHERE id = ?"), [over])?;
+        }
+        runs[index].waiters.extend(parent);
+    }
+    for (run, waiter) in rows(db, "SELECT run, waiter FROM waits", [], |row| row.try_into())? {
+        if let Some((index, _)) = place(&runs, run).zip(place(&runs, waiter)) {
+            runs[index].waiters.insert(waiter);
+        }
+    }
+    Ok(runs)
+}
+
+fn place(runs: &[Entry], run: i64) -> Option<usize> {
+    runs.binary_search_by_key(&run, |entry| entry.run).ok()
+}
+
 /// `runs` is in the order of run numbers, and has `me` in it.
 pub(super) fn turn(runs: &[Entry], me: &Entry, max_runs: Option<u32>) -> Turn {
     let Some(max_runs) = max_runs else { return Turn::Go { slot: fresh_slot(runs, me) } };
@@ -42,7 +83,7 @@ pub(super) fn turn(runs: &[Entry], me: &Entry, max_runs: Option<u32>) -> Turn {
     if slots.len() + ahead().count() < max_runs as usize {
         return Turn::Go { slot: fresh_slot(runs, me) };
     }
-    if let Some(sibling) = ahead().rfind(|run| run.parent == me.parent) {
+    if let Some(sibling) = ahead().rfind(|run| run.waiters == me.waiters) {
         return Turn::Wait { watch: vec![sibling.lock] };
     }
     let stuck = waiting_for(runs, me);
@@ -65,24 +106,35 @@ fn holders<'a>(runs: &'a [Entry], subsystem: &'a str) -> impl Iterator<Item = &'
     runs.iter().filter(move |run| run.slot.is_some() && run.subsystem == subsystem)
 }
 
-fn ancestors<'a>(runs: &'a [Entry], of: &'a Entry) -> impl Iterator<Item = i64> {
-    // A parent's number is below its child's, so this ends.
-    let parent = |child: &&'a Entry| {
-        runs.iter().find(|run| Some(run.run) == child.parent && run.run < child.run)
-    };
-    std::iter::successors(Some(of), parent).skip(1).map(|run| run.run)
+/// Adds the runs that wait for `entry`, directly or through others.
+fn add_waiters(runs: &[Entry], entry: &Entry, found: &mut BTreeSet<i64>) {
+    let mut next = vec![entry];
+    while let Some(entry) = next.pop() {
+        let new = entry.waiters.iter().filter(|&&waiter| found.insert(waiter));
+        next.extend(new.filter_map(|&waiter| Some(&runs[place(runs, waiter)?])));
+    }
 }
 
-/// The runs that cannot finish before `me`: its ancestors, and those of any run that is queued
+/// The runs that wait for run `me`, or for any other that has yet to be let in.
+pub(super) fn stalled(runs: &[Entry], me: i64) -> BTreeSet<i64> {
+    let mut found = BTreeSet::new();
+    for queued in runs.iter().filter(|run| run.waiting || run.run == me) {
+        add_waiters(runs, queued, &mut found);
+    }
+    found
+}
+
+/// The runs that cannot finish before `me`: those that wait for it, or for any run that is queued
 /// behind nothing but such runs.
 fn waiting_for(runs: &[Entry], me: &Entry) -> BTreeSet<i64> {
-    let mut stuck: BTreeSet<i64> = ancestors(runs, me).collect();
+    let mut stuck = BTreeSet::new();
+    add_waiters(runs, me, &mut stuck);
     loop {
         let known = stuck.len();
-        for queued in runs.iter().filter(|run| run.waiting && run.parent.is_some()) {
+        for queued in runs.iter().filter(|run| run.waiting && !run.waiters.is_empty()) {
             let mut holders = holders(runs, &queued.subsystem).peekable();
             if holders.peek().is_some() && holders.all(|run| stuck.contains(&run.run)) {
-                stuck.extend(ancestors(runs, queued));
+                add_waiters(runs, queued, &mut stuck);
             }
         }
         if stuck.len() == known {
@@ -99,7 +151,7 @@ mod tests {
         Entry {
             run,
             subsystem: subsystem.into(),
-            parent,
+            waiters: parent.into_iter().collect(),
             slot,
             waiting: slot.is_none(),
             lock: run * 100,
@@ -138,6 +190,12 @@ mod tests {
             entry(2, "y", Some(1), Some(2)),
             entry(3, "x", Some(2), None),
         ];
+        assert_eq!(last_turn(&runs, 1), Turn::Go { slot: 1 });
+    }
+
+    #[test]
+    fn runs_that_wait_for_each_other_are_no_endless_loop() {
+        let runs = [entry(1, "x", Some(2), Some(1)), entry(2, "x", Some(1), None)];
         assert_eq!(last_turn(&runs, 1), Turn::Go { slot: 1 });
     }
 

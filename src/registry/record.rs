@@ -252,14 +252,6 @@ impl Registry {
         })
     }
 
-    /// The run that completed this key, if any did.
-    #[cfg(feature = "cli")]
-    pub(crate) fn completed(&self, name: &str, key: &str) -> Result<Option<i64>> {
-        let sql = "SELECT id FROM runs WHERE name = ? AND key = ? AND state = 'completed' ORDER BY id DESC";
-        self.dead()?;
-        self.read(|db| super::store::value(db, sql, [name, key]))
-    }
-
     pub(super) fn select(
         &self,
         clause: &str,

@@ -74,6 +74,9 @@ impl Registry {
             Ok(runs)
         })?;
         bell::ring(&self.home, &runs.iter().map(|run| run.bell).collect::<Vec<_>>());
+        if outage.is_some() {
+            self.sync()?;
+        }
         self.tidy();
         Ok(runs)
     }

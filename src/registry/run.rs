@@ -1,149 +1,17 @@
-//! The life of a run, from its launch to its last word.
+//! A run in the hands of its job, from its admission to its last word.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use rusqlite::params;
 
-use super::admission::{Standing, note_refusal};
-use super::alive::Token;
+use super::admission::Standing;
 use super::journal::Journal;
+use super::launch::note_refusal;
 use super::link::{Link, MEMBER_STOPPED, Role, Route};
 use super::store::value;
-use super::{
-    DEFAULT_SUBSYSTEM, Error, Level, Moment, Registry, Result, RunRecord, State, Which, check_name,
-};
+use super::{Error, Launch, Level, Moment, Result, State};
+use crate::end::SqlState;
 use crate::end::exit::ENDED;
-use crate::end::{Job, SqlState};
-
-/// Tells a child which run started it.
-pub(crate) const RUN_VARIABLE: &str = "JOBEND_RUN";
-const SECRET_WORDS: [&str; 7] =
-    ["passw", "secret", "token", "credential", "apikey", "accesskey", "privatekey"];
-
-/// A run that is yet to begin. See [`Run::named`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Launch {
-    pub(crate) name: String,
-    pub(crate) subsystem: String,
-    pub(crate) key: Option<String>,
-    /// Runs of one name exclude each other, unless they state different databases.
-    pub(crate) database: Option<String>,
-    pub(crate) params: BTreeMap<String, String>,
-    pub(crate) needs_memory: Option<u64>,
-    /// Whether it waits out an ended subsystem instead of being refused.
-    pub(crate) persistent: bool,
-    pub(super) parent: Option<(i64, Token)>,
-    pub(super) launched_at: Moment,
-    /// The slot that it is for, where no key says so.
-    pub(crate) slot: Option<Moment>,
-}
-
-impl Launch {
-    /// The subsystem to run in, in place of `default`.
-    pub fn subsystem(self, name: impl Into<String>) -> Self {
-        Self { subsystem: name.into(), ..self }
-    }
-
-    /// Names the unit of work. A time with an offset makes the run count for that scheduled slot.
-    pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
-    }
-
-    /// Records a parameter with the run.
-    pub fn param(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.params.insert(name.into(), value.into());
-        self
-    }
-
-    /// Holds the run back until this many bytes of memory are free.
-    pub fn needs_memory(self, bytes: u64) -> Self {
-        Self { needs_memory: Some(bytes), ..self }
-    }
-
-    /// Registers the run, and blocks until its subsystem has a slot for it.
-    ///
-    /// From then on operators' requests end `job`. One that comes during the wait gives
-    /// [`Error::Ended`].
-    pub fn begin(self, registry: &Registry, job: &Job) -> Result<Run, Error> {
-        let mut run = self.enrol(registry, job)?;
-        run.admit(&mut |_| {})?;
-        Ok(run)
-    }
-
-    /// The first half of `begin`. A child of a run of the same name joins that run.
-    pub(crate) fn enrol(self, registry: &Registry, job: &Job) -> Result<Run> {
-        check_name("job", &self.name)?;
-        check_name("subsystem", &self.subsystem)?;
-        if let Some(link) = Journal::of(job).link() {
-            return Err(Error::Invalid(format!(
-                "the job is still in run {} of {:?}",
-                link.run, link.name
-            )));
-        }
-        let registry = registry.for_job(job);
-        if let Some(parent) = self.parent_run(&registry).filter(|parent| parent.name == self.name) {
-            if ![DEFAULT_SUBSYSTEM, &parent.subsystem].contains(&self.subsystem.as_str()) {
-                return Err(Error::Invalid(format!(
-                    "this would join run {} in subsystem {:?}, not {:?}: give the same --subsystem to \
-                     the `jobend exec` or the schedule that starts it",
-                    parent.run, parent.subsystem, self.subsystem
-                )));
-            }
-            self.check_memory()?;
-            return self.join_run(&registry, job, &parent);
-        }
-        match self.register(&registry, job) {
-            Ok((link, standing)) => Run::start(self, link, Some(standing)),
-            // A registry that takes no writes may still know that this run must not start.
-            Err(error @ Error::Storage { .. }) => {
-                let reader = registry.impatient();
-                let refusal = reader.dead().and_then(|dead| {
-                    reader.read(|db| {
-                        self.refusal(db, |run| !dead.state(run.lock, run.state).is_final())
-                    })
-                });
-                Err(refusal.ok().flatten().unwrap_or_else(|| registry.blame(error)))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    pub(super) fn join_run(self, registry: &Registry, job: &Job, run: &RunRecord) -> Result<Run> {
-        let link =
-            self.join(&registry.for_job(job), job, run).map_err(|error| registry.blame(error))?;
-        let run = Run::start(self, link, Some(Standing::default()))?;
-        // A request that is older than this process binds it from its first statement.
-        run.link.hear()?;
-        Ok(run)
-    }
-
-    /// The unfinished run that started this process.
-    pub(crate) fn parent_run(&self, registry: &Registry) -> Option<RunRecord> {
-        let (run, bell) = self.parent?;
-        registry.run(&Which::Run(run)).ok().filter(|run| run.bell == bell && !run.state.is_final())
-    }
-
-    /// Records are kept for long, shown and mailed, so what looks like a secret is left out.
-    pub(super) fn params_to_record(&self) -> Result<String> {
-        let is_secret = |name: &str| {
-            let name = name.to_ascii_lowercase().replace(['_', '-'], "");
-            SECRET_WORDS.iter().any(|word| name.contains(word))
-        };
-        let shown = self
-            .params
-            .iter()
-            .map(|(name, value)| (name, if is_secret(name) { "***" } else { value }));
-        Ok(serde_json::to_string(&shown.collect::<BTreeMap<_, _>>())?)
-    }
-
-    pub(super) fn counts_at(&self) -> Moment {
-        let slot = self.key.as_ref().and_then(|key| key.parse::<Timestamp>().ok());
-        self.slot.or(slot.map(Moment::from)).unwrap_or(self.launched_at)
-    }
-}
 
 /// How a run ended.
 #[derive(Clone, Debug)]
@@ -194,25 +62,10 @@ pub struct Run {
 impl Run {
     /// Describes a run of the job `name`.
     pub fn named(name: impl Into<String>) -> Launch {
-        let parent = std::env::var(RUN_VARIABLE).ok().and_then(|text| {
-            let (run, bell) = text.split_once(':')?;
-            run.parse().ok().zip(bell.parse().ok())
-        });
-        Launch {
-            name: name.into(),
-            subsystem: DEFAULT_SUBSYSTEM.into(),
-            key: None,
-            database: None,
-            params: BTreeMap::new(),
-            needs_memory: None,
-            persistent: false,
-            parent,
-            launched_at: Moment::now(),
-            slot: None,
-        }
+        Launch::new(name.into())
     }
 
-    fn start(launch: Launch, link: Link, standing: Option<Standing>) -> Result<Self> {
+    pub(super) fn start(launch: Launch, link: Link, standing: Option<Standing>) -> Result<Self> {
         let link = link.start()?;
         let journal = Journal::of(&link.job);
         let weak = Arc::downgrade(&journal);
@@ -273,13 +126,7 @@ impl Run {
 
     pub(crate) fn admit(&mut self, on_wait: &mut dyn FnMut(&str)) -> Result<()> {
         if self.is_member() {
-            self.launch.lacks_memory().inspect(|why| on_wait(why));
-            while self.launch.lacks_memory().is_some() {
-                if self.link.job.wait_timeout(super::admission::LOOK_AGAIN).is_some() {
-                    return Err(Error::Ended);
-                }
-            }
-            return Ok(());
+            return self.launch.await_memory(&self.link, on_wait);
         }
         self.launch.await_turn(&self.link, self.standing.take(), on_wait)
     }

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
@@ -17,15 +18,20 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 
 use super::alive::{self, random};
 use super::{Error, Result, fork};
-use crate::end::Job;
+use crate::end::{Job, lock};
 
 const FORMAT: i64 = 1;
 const SCHEMA: &str = include_str!("schema.sql");
-/// Each open may have to read the whole write-ahead log, so it is kept short.
-const LONGEST_WAL: u64 = 512 << 10;
+const ADDITIONS: &str = include_str!("additions.sql");
+/// `wal` does the syncing and the checkpoints. With no size limit, a log never shrinks.
+const SETTINGS: &str =
+    "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 0";
 /// How long to wait for a lock while nobody gets any writing done.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_WHILE_ENDING: Duration = Duration::from_secs(3);
+
+/// Closing a new file drops the locks of any thread that has opened it meanwhile.
+static CREATING: Mutex<()> = Mutex::new(());
 
 thread_local!(static OPENING: Cell<bool> = const { Cell::new(false) });
 
@@ -96,16 +102,15 @@ impl Registry {
         self.transact(true, work)
     }
 
-    /// Folds a long write-ahead log into the database. This syncs, so writers call it last.
-    pub(crate) fn tidy(&self) {
-        if self.wal().is_some_and(|wal| wal.len() > LONGEST_WAL) {
-            let _no_fork = fork::hold_off();
-            // If somebody is in the way, the next writer will do it.
-            let _ = self.connect(false).and_then(|db| {
-                db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-                self.sweep(&db)
-            });
-        }
+    /// As `write`, for a setting that a power cut must not undo.
+    pub(crate) fn write_for_good<T>(
+        &self,
+        work: impl FnMut(&Connection) -> Result<T>,
+    ) -> Result<T> {
+        let result = self.write(work)?;
+        self.sync()?;
+        self.tidy();
+        Ok(result)
     }
 
     pub(super) fn create_home(&self) -> Result<()> {
@@ -167,8 +172,9 @@ impl Registry {
         }
     }
 
-    fn connect(&self, create: bool) -> Result<Connection> {
+    pub(super) fn connect(&self, create: bool) -> Result<Connection> {
         let path = self.file();
+        let creating = lock(&CREATING);
         if path.try_exists()? {
             self.check_owner()?;
         } else if create {
@@ -183,18 +189,18 @@ impl Registry {
         } else {
             return empty();
         }
+        drop(creating);
         let db = open(&path)?;
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         match format_of(&db)? {
-            FORMAT => {
-                db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0")?
-            }
+            FORMAT => {}
             0 if create => initialize(&db)?,
             0 => return empty(),
             found => {
                 return Err(Error::NewerFormat { home: self.home.clone(), found, known: FORMAT });
             }
         }
+        db.execute_batch(SETTINGS)?;
         Ok(db)
     }
 
@@ -208,10 +214,6 @@ impl Registry {
         } else {
             Ok(())
         }
-    }
-
-    fn wal(&self) -> Option<fs::Metadata> {
-        fs::metadata(self.home.join("registry.db-wal")).ok()
     }
 }
 
@@ -238,13 +240,26 @@ fn format_of(db: &Connection) -> Result<i64> {
 }
 
 fn initialize(db: &Connection) -> Result<()> {
-    db.execute_batch("PRAGMA synchronous = OFF; PRAGMA page_size = 2048")?;
+    db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA page_size = 2048")?;
     db.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(()))?;
     db.execute_batch("BEGIN IMMEDIATE")?;
     if format_of(db)? == 0 {
         db.execute_batch(SCHEMA)?;
     }
     Ok(db.execute_batch("COMMIT")?)
+}
+
+/// Whether the tables of `additions.sql` exist.
+pub(crate) fn is_extended(db: &Connection) -> Result<bool> {
+    Ok(value::<i64>(db, "SELECT 1 FROM sqlite_master WHERE name = 'launches'", [])?.is_some())
+}
+
+/// Makes them, in a write transaction.
+pub(super) fn extend(db: &Connection) -> Result<()> {
+    if !is_extended(db)? {
+        db.execute_batch(ADDITIONS)?;
+    }
+    Ok(())
 }
 
 pub(super) fn is_contention(error: &Error) -> bool {

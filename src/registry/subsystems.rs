@@ -69,6 +69,7 @@ impl Registry {
         let (result, bells) =
             self.write(|db| Ok((change(db)?, rows(db, sql, [], |row| row.get(0))?)))?;
         bell::ring(&self.home, &bells);
+        self.sync()?;
         self.tidy();
         Ok(result)
     }

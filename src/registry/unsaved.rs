@@ -146,10 +146,15 @@ impl Unsaved {
         Ok(())
     }
 
-    pub fn leave_note(&self, folder: &Path, role: Role) -> io::Result<()> {
+    pub fn leave_note(&self, folder: &Path, role: Role, lasting: bool) -> io::Result<()> {
         let path = folder.join(format!("{}.{NOTE_SUFFIX}", alive::random()));
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-        file.write_all(&serde_json::to_vec(&(role, self))?)
+        file.write_all(&serde_json::to_vec(&(role, self))?)?;
+        if lasting {
+            file.sync_data()?;
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(())
     }
 }
 

@@ -71,6 +71,7 @@ impl Registry {
         let until = Instant::now() + timeout.unwrap_or(duration::LONGEST).min(duration::LONGEST);
         let alarm = Alarm::default();
         let (watch, _subscription) = (Watch::new(&alarm), alarm.ring_on_end(job));
+        let mut lending = None;
         loop {
             let record = self.run(&Which::Run(run))?;
             let left = until.saturating_duration_since(Instant::now());
@@ -80,8 +81,22 @@ impl Registry {
             if give_up() {
                 return Err(Error::Ended);
             }
+            lending = lending.or_else(|| self.lend(job, run));
             watch.add(self, record.lock)?;
             alarm.wait(left);
         }
+    }
+
+    /// Blocks until the run is in another state than `record` shows, or the timeout has passed.
+    /// It leaves the database alone.
+    pub(crate) fn await_change(&self, record: &RunRecord, timeout: Duration) -> Result<()> {
+        let locks = Locks::open(&self.home).map_err(|error| self.blame(error.into()))?;
+        if locks.is_held(record.lock) {
+            let alarm = Alarm::default();
+            let watch = Watch::new(&alarm);
+            watch.add(self, record.lock)?;
+            alarm.wait(timeout);
+        }
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@
 //! starts with `*`, or that names every hour, follows real time.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use croner::parser::{CronParser, Seconds, Year};
 use croner::{CronPattern, Weekday};
@@ -18,6 +19,10 @@ use jiff::tz::{Offset, TimeZone};
 use crate::registry::{Error, Moment, Result};
 
 const DAY: i64 = 86_400;
+/// A 29 February that must also be a Monday comes round within this.
+pub(super) const LONGEST_GAP: Duration = Duration::from_secs(41 * 366 * DAY as u64);
+/// In bytes. Listing every value of every field takes under 400.
+const LONGEST_EXPRESSION: usize = 2000;
 
 /// A time at which a job is due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +52,11 @@ pub(super) struct Cron {
 
 impl Cron {
     pub(super) fn new(expression: &str, zone: &str) -> Result<Self> {
+        if expression.len() > LONGEST_EXPRESSION {
+            return Err(Error::Invalid(format!(
+                "a cron expression has at most {LONGEST_EXPRESSION} bytes"
+            )));
+        }
         let fields: Vec<&str> = expression.split_whitespace().collect();
         let starred = |field: usize| fields.get(field).is_some_and(|text| text.starts_with('*'));
         let invalid = |why: &dyn std::fmt::Display| {

@@ -1,5 +1,6 @@
 //! What the registry knows of one job's launches, and what that says about a slot.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rusqlite::{Connection, params};
@@ -43,9 +44,27 @@ struct Launch {
 pub(super) struct Evidence {
     /// In the order of `counts_at`.
     launches: Vec<Launch>,
-    /// When the job had a run going: in order, each with the latest end so far.
-    busy: Vec<Range<Moment>>,
-    outages: Vec<Range<Moment>>,
+    /// When the job had a run going.
+    busy: Spans,
+    outages: Spans,
+}
+
+/// Times that may overlap: in order, each with the latest end so far.
+struct Spans(Vec<Range<Moment>>);
+
+impl Spans {
+    fn new(mut spans: Vec<Range<Moment>>) -> Self {
+        spans.sort_by_key(|span| span.start);
+        for index in 1..spans.len() {
+            spans[index].end = spans[index].end.max(spans[index - 1].end);
+        }
+        Self(spans)
+    }
+
+    fn cover(&self, moment: Moment) -> bool {
+        let begun = &self.0[..self.0.partition_point(|span| span.start <= moment)];
+        begun.last().is_some_and(|span| span.end > moment)
+    }
 }
 
 impl Evidence {
@@ -83,15 +102,12 @@ impl Evidence {
             Ok(Launch { counts_at: row.get(0)?, run: None, cause: row.get(1)?, database: None })
         })?);
         launches.sort_by_key(|launch| launch.counts_at);
-        busy.sort_by_key(|span| span.start);
-        for index in 1..busy.len() {
-            busy[index].end = busy[index].end.max(busy[index - 1].end);
-        }
-        let sql = "SELECT since, until FROM outages WHERE subsystem IN ('*', ?)";
-        let outages = rows(db, sql, [subsystem_of(db, name, subsystem)?], |row| {
+        let sql = "SELECT since, until FROM outages WHERE subsystem IN ('*', ?) AND since < ? AND (until IS NULL OR until > ?)";
+        let of_span = params![subsystem_of(db, name, subsystem)?, span.end.0, span.start.0];
+        let outages = rows(db, sql, of_span, |row| {
             Ok(row.get(0)?..row.get::<_, Option<Moment>>(1)?.unwrap_or(Moment::MAX))
         })?;
-        Ok(Self { launches, busy, outages })
+        Ok(Self { launches, busy: Spans::new(busy), outages: Spans::new(outages) })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -104,26 +120,22 @@ impl Evidence {
         let first = self.launches.partition_point(|launch| launch.counts_at < on_time.start);
         let launches =
             self.launches[first..].iter().take_while(|launch| launch.counts_at < on_time.end);
-        let is_settled = |launch: &Launch| {
-            let settles = |other: &Launch| {
-                other.database.is_none()
-                    || launch.database.is_none()
-                    || other.database == launch.database
-            };
-            launches.clone().any(|other| other.cause == Cause::Ran && settles(other))
+        let ran = launches.clone().filter(|launch| launch.cause == Cause::Ran);
+        let done: BTreeSet<Option<&str>> = ran.map(|launch| launch.database.as_deref()).collect();
+        let is_settled = |launch: &Launch| match launch.database.as_deref() {
+            None => !done.is_empty(),
+            database => done.contains(&None) || done.contains(&database),
         };
         launches
-            .clone()
             .max_by_key(|launch| (!is_settled(launch), launch.cause == Cause::Ran, launch.run))
             .map(|launch| (launch.cause, launch.run))
     }
 
     /// Why nothing was launched for a slot.
     pub(super) fn excuse(&self, due: Moment) -> Cause {
-        let begun = &self.busy[..self.busy.partition_point(|span| span.start < due)];
-        if self.outages.iter().any(|outage| outage.contains(&due)) {
+        if self.outages.cover(due) {
             Cause::SubsystemEnded
-        } else if begun.last().is_some_and(|span| span.end > due) {
+        } else if self.busy.cover(due) {
             Cause::StillRunning
         } else {
             Cause::NeverLaunched

@@ -8,6 +8,8 @@ mod cron;
 #[cfg(feature = "cli")]
 mod edit;
 mod evidence;
+#[cfg(feature = "cli")]
+mod lookup;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -21,9 +23,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::calendar::Rule;
 pub(crate) use self::report::{Report, Slot};
 #[cfg(feature = "cli")]
-pub(crate) use self::{calendar::Calendar, cron::Due, edit::*, evidence::Cause};
+pub(crate) use self::{calendar::Calendar, cron::Due, edit::*, evidence::Cause, lookup::*};
 use crate::registry::store::{json, rows};
-use crate::registry::{Moment, Result};
+use crate::registry::{Error, Moment, Result};
 
 /// When a job is due, and how to run it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,29 +49,53 @@ pub(crate) struct Version {
     pub since: Moment,
     #[serde(skip)]
     until: Moment,
+    /// When it was stored. That is after `since` if it was backdated.
+    #[serde(skip)]
+    pub added_at: Moment,
     #[serde(flatten)]
     pub schedule: Schedule,
+}
+
+/// The column `definition`.
+#[derive(Serialize, Deserialize)]
+struct Definition {
+    #[serde(flatten)]
+    schedule: Schedule,
+    added_at: Option<Moment>,
 }
 
 impl Version {
     /// Those of one job or of all, by name and then oldest first.
     fn load(db: &Connection, name: Option<&str>) -> Result<Vec<Self>> {
-        rows(
-            db,
-            "SELECT * FROM schedules WHERE ?1 IS NULL OR name = ?1 ORDER BY name, since, rowid",
-            [name],
-            |row| {
-                Ok(Self {
-                    name: row.get("name")?,
-                    since: row.get("since")?,
-                    until: row.get::<_, Option<_>>("until")?.unwrap_or(Moment::MAX),
-                    schedule: json(row, "definition")?,
-                })
-            },
-        )
+        let filter = if name.is_some() { "name = ?" } else { "? IS NULL" };
+        let sql = format!(
+            "SELECT name, since, until, definition FROM schedules WHERE {filter} ORDER BY name, since, rowid"
+        );
+        rows(db, &sql, [name], |row| {
+            let (since, Definition { schedule, added_at }) = (row.get(1)?, json(row, 3)?);
+            let until = row.get::<_, Option<_>>(2)?.unwrap_or(Moment::MAX);
+            Ok(Self {
+                name: row.get(0)?,
+                since,
+                until,
+                added_at: added_at.unwrap_or(since),
+                schedule,
+            })
+        })
+    }
+
+    /// Those that have not been replaced or removed, by name.
+    fn in_force(db: &Connection) -> Result<Vec<Self>> {
+        let mut versions = Self::load(db, None)?;
+        versions.retain(|version| version.until == Moment::MAX);
+        Ok(versions)
     }
 
     fn cron(&self) -> Result<cron::Cron> {
         cron::Cron::new(&self.schedule.cron, &self.schedule.tz)
     }
+}
+
+fn no_schedule(name: &str) -> Error {
+    Error::NotFound(format!("there is no schedule named {name:?}"))
 }

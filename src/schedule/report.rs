@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-use super::Version;
 use super::calendar::{Calendars, Verdict};
 use super::cron::{Due, Dues};
 use super::evidence::{Cause, Evidence};
+use super::{Version, no_schedule};
 use crate::registry::store::value;
 use crate::registry::{Dead, Error, Moment, Registry, Result};
 
@@ -69,7 +69,7 @@ impl Report {
         let (versions, calendars) =
             registry.read(|db| Ok((Version::load(db, name)?, Calendars::load(db)?)))?;
         if let Some(name) = name.filter(|_| versions.is_empty()) {
-            return Err(Error::NotFound(format!("there is no schedule named {name:?}")));
+            return Err(no_schedule(name));
         }
         let span = from.unwrap_or(Moment::MIN)..to.unwrap_or(now).min(now);
         let versions = versions.into_iter();

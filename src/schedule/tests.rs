@@ -9,6 +9,8 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::cron::Cron;
+use crate::end::duration;
+use crate::fuzz::{mangled, trials};
 use crate::registry::Moment;
 
 fn dues(cron: &str, zone: &str, from: &str, to: &str) -> Vec<String> {
@@ -84,6 +86,63 @@ fn leap_days_come_when_the_calendar_has_them() {
     };
     assert_eq!(days("0 0 29 2 *", "2095-01-01", "2105-01-01"), ["2096-02-29", "2104-02-29"]);
     assert_eq!(days("0 0 L 2 *", "2023-01-01", "2025-01-01"), ["2023-02-28", "2024-02-29"]);
+}
+
+#[test]
+fn a_mangled_expression_is_refused_or_due_at_rising_whole_minutes() {
+    let samples = [
+        "*/15 0-6,22 1,15 jan-jun mon-fri",
+        "30 2 L * *",
+        "0 9 15W * *",
+        "0 0 * * 5#2",
+        "5 4 * * 5L",
+        "@daily",
+    ];
+    let from = "2024-02-20T00:00Z".parse::<Timestamp>().unwrap();
+    let span = Moment::from(from)..Moment::from(from + SignedDuration::from_hours(45 * 24));
+    for mut random in trials(3000) {
+        let text = mangled(&mut random, &samples);
+        let Ok(cron) = Cron::new(&text, "Europe/Berlin") else { continue };
+        let times: Vec<Moment> = cron.between(span.clone()).map(|due| due.at).collect();
+        assert!(times.is_sorted_by(|earlier, later| earlier < later), "{text:?}");
+        assert!(times.iter().all(|at| span.contains(at) && at.0 % 60_000 == 0), "{text:?}");
+    }
+    let long = format!("{}0 * * * *", "0,".repeat(1000));
+    assert!(Cron::new(&long, "UTC").is_err_and(|error| error.to_string().contains("at most")));
+}
+
+#[test]
+fn a_mangled_duration_is_refused_or_reads_back_as_it_is_shown() {
+    for mut random in trials(5000) {
+        let text = mangled(&mut random, &["30", "0.25", "250ms", "1d2h30m15s", "1.5h"]);
+        let Ok(read) = duration::parse(&text) else { continue };
+        let again = duration::parse(&duration::format(read)).expect(&text);
+        assert!(read <= duration::LONGEST && read.abs_diff(again).as_millis() <= 1, "{text:?}");
+    }
+}
+
+#[test]
+fn a_mangled_time_is_refused_or_bounds_a_walk_over_slots() {
+    let samples = [
+        "2024-10-27T02:30+01:00",
+        "2024-03-31 02:30",
+        "9999-12-30",
+        "-009999-01-03T00:00Z",
+        "36h",
+        "now",
+    ];
+    let (zone, cron) = (
+        super::time::zone("Europe/Berlin").unwrap(),
+        Cron::new("30 2 * * *", "Europe/Berlin").unwrap(),
+    );
+    for mut random in trials(5000) {
+        let text = mangled(&mut random, &samples);
+        let Ok(from) = super::time::parse_moment(&text, &zone) else { continue };
+        assert!(cron.between(from..Moment::MAX).take(3).all(|due| due.at >= from), "{text:?}");
+    }
+    for text in ["2026", "1767225600"] {
+        assert!(super::time::parse_moment(text, &zone).is_err(), "{text}");
+    }
 }
 
 /// A field as text, with the values that it stands for.

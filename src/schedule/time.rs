@@ -34,6 +34,12 @@ pub(crate) fn parse_moment(text: &str, zone: &TimeZone) -> Result<Moment> {
             Error::Invalid(format!("{text:?} is out of range, or the clock skips or repeats it in this time zone: add an offset, such as +01:00"))
         });
     }
+    // As a duration, these would be so many seconds ago.
+    if let Ok(1970..=2200 | 1_000_000_000..) = text.parse::<u64>() {
+        return Err(Error::Invalid(format!(
+            "{text:?} is ambiguous: write a date, such as 2026-01-01, or {text}s for that long ago"
+        )));
+    }
     duration::parse(text).map(|ago| Moment::now().minus(ago)).map_err(|_| {
         Error::Invalid(format!("{text:?} is no time: write 2026-11-02, 2026-11-02T14:00, 2026-11-02T14:00+01:00, or 36h for that long ago"))
     })

@@ -38,6 +38,7 @@ fn a_doubtful_date_is_reported_with_its_line_and_nothing_is_stored() {
         ("2026-12-26..2026-12-24", "ends before it starts"),
         ("Christmas", "is no date"),
         ("24 - 26 Dec 2026", "several dates"),
+        ("24.12. - 26.12.2026", "several dates"),
     ] {
         shop.write("days.txt", format!("2026-01-01\n{line}\n"));
         shop.call("calendar add days --file days.txt").exits(2).says("days.txt:2: ").says(cause);

@@ -82,7 +82,13 @@ fn damage_during_a_run_keeps_no_signal_from_stopping_it_and_no_resume_from_worki
 fn a_damaged_registry_is_named_and_the_job_goes_on_without_it() {
     let shop = shop();
     overwrite(&shop, &[0x5a; 5000]);
-    for verb in ["status", "end --all", "missed", "run quick.sql --detach"] {
+    for verb in [
+        "status",
+        "end --all",
+        "missed",
+        "run quick.sql --detach",
+        "exec --name x --key k -- touch busy",
+    ] {
         let said = shop.call(verb).exits(1).says(shop.home().to_str().unwrap()).stderr;
         assert_eq!(said.lines().count(), 1, "{said}");
     }
@@ -150,6 +156,35 @@ fn a_read_only_registry_runs_the_job() {
     shop.ok("run job.sql --db a.db").says("readonly");
     assert_eq!(shop.number("a.db", "SELECT count(*) FROM t"), 2);
     shop.ok("status quick");
+}
+
+#[test]
+fn a_registry_of_the_first_release_is_read_and_written() {
+    let shop = Shop::new();
+    let first = rusqlite::Connection::open(shop.home().join("registry.db")).unwrap();
+    first.execute_batch("PRAGMA journal_mode = WAL").unwrap();
+    first.execute_batch(include_str!("registry-0.1.0.sql")).unwrap();
+    drop(first);
+    let causes = || crate::column(&shop.json("missed --all --to 2020-01-03"), "cause");
+    assert_eq!(causes(), ["ran", "never_launched"]);
+    shop.ok("exec --name job --key 2020-01-01T00:00Z -- false").says("nothing to do");
+    shop.ok("prune --keep 36500d");
+    shop.ok("catch-up --to 2020-01-03");
+    assert_eq!(causes(), ["ran", "ran"]);
+}
+
+#[test]
+fn the_write_ahead_log_stays_short() {
+    let shop = shop();
+    let (registry, run) = (shop.registry(), shop.record("quick").run);
+    for _ in 0..200 {
+        registry.append_log(run, jobend::registry::Level::Info, &"x".repeat(20_000)).unwrap();
+        assert!(fs::metadata(shop.home().join("registry.db-wal")).unwrap().len() < 600 << 10);
+    }
+    assert_eq!(
+        registry.log(run, 0).unwrap().iter().filter(|entry| entry.text.len() == 20_000).count(),
+        200
+    );
 }
 
 #[test]

@@ -81,10 +81,10 @@ fn a_quiesce_lets_a_program_finish() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn a_program_does_not_outlive_its_killed_run() {
+fn a_program_s_children_do_not_outlive_its_killed_run() {
     let shop = Shop::new();
-    let job = shop.spawn("exec --name job -- sh -c 'echo $$ > pid; touch ready; exec sleep 1000'");
+    let job =
+        shop.spawn("exec --name job -- sh -c 'sleep 1000 & echo $! > pid; touch ready; wait'");
     shop.until_file("ready");
     drop(job);
     assert_eq!(shop.record("job").state, State::Crashed);
@@ -98,6 +98,47 @@ fn a_finished_key_does_nothing() {
         shop.ok(&format!("exec --name job --key {key} -- sh -c 'echo $JOBEND_KEY >> days'"));
     }
     assert_eq!(shop.read("days"), "monday\ntuesday\n");
+}
+
+#[test]
+fn what_a_finished_program_left_running_is_left_alone() {
+    let shop = Shop::new();
+    shop.ok("exec --name job -- sh -c '(until [ -e go ]; do sleep 0.01; done; touch survived) &'");
+    shop.write("go", "");
+    shop.until_file("survived");
+}
+
+#[test]
+fn a_finished_key_does_nothing_even_when_its_run_is_pruned() {
+    let shop = Shop::new();
+    let run =
+        |key| shop.ok(&format!("exec --name job --key {key} -- sh -c 'echo $JOBEND_KEY >> keys'"));
+    run("monday");
+    run("2020-01-01T06:00+05:30");
+    shop.call("prune --keep 30").exits(2).says("30d for days");
+    crate::wait_until("both are pruned", || {
+        shop.ok("prune --keep 0");
+        shop.json("status") == serde_json::json!([])
+    });
+    run("monday").says("nothing to do");
+    run("2020-01-01T00:30Z").says("nothing to do");
+    assert_eq!(shop.read("keys").lines().count(), 2);
+}
+
+#[test]
+fn one_instant_is_one_key_however_it_is_written() {
+    let shop = Shop::new();
+    shop.write("job.sql", "CREATE TABLE IF NOT EXISTS t (x);\nINSERT INTO t VALUES (1);\nINSERT INTO t SELECT wait_for_file('go', 0);");
+    shop.call("run job.sql --db a.db --key 2020-01-01T06:00:00+05:30").exits(1);
+    shop.write("go", "");
+    for key in ["2020-01-01T00:30Z", "2019-12-31T19:30:00-05:00", "2020-01-01T06:00:00+05:30"] {
+        shop.ok(&format!("run job.sql --db a.db --key {key}"));
+        shop.ok(&format!("exec --name program --key {key} -- sh -c 'echo once >> runs'"));
+    }
+    assert_eq!(
+        (shop.number("a.db", "SELECT count(*) FROM t"), shop.read("runs")),
+        (2, "once\n".into())
+    );
 }
 
 #[test]

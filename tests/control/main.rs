@@ -5,6 +5,7 @@
 mod support;
 
 mod calendars;
+mod catch_up;
 mod damage;
 mod ending;
 mod exec;

@@ -1,15 +1,14 @@
-//! Schedules, the report of missed runs, and catching up.
+//! Schedules and the report of missed runs.
 
 use jiff::{SignedDuration, Timestamp};
 use jobend::registry::State;
 
-use crate::support::process::{Running, Signal};
+use crate::support::process::Running;
 use crate::{Shop, column};
 
-const APPEND: &str = "sh -c 'echo $JOBEND_KEY >> keys'";
-const THREE_DAYS: &str = "--from 2020-01-01 --to 2020-01-04";
+pub const THREE_DAYS: &str = "--from 2020-01-01 --to 2020-01-04";
 
-fn daily(shop: &Shop, name: &str, command: &str) {
+pub fn daily(shop: &Shop, name: &str, command: &str) {
     shop.ok(&format!(
         "schedule add {name} --cron '0 6 * * *' --tz Asia/Kolkata --since 2020-01-01 -- {command}"
     ));
@@ -29,7 +28,7 @@ fn due_lately(shop: &Shop, name: &str, options: &str) -> Timestamp {
 }
 
 #[track_caller]
-fn causes(shop: &Shop, arguments: &str) -> Vec<String> {
+pub fn causes(shop: &Shop, arguments: &str) -> Vec<String> {
     column(&shop.json(&format!("missed --all {arguments}")), "cause")
 }
 
@@ -232,83 +231,6 @@ fn a_bad_schedule_gets_one_line_that_names_the_cause() {
 }
 
 #[test]
-fn pruned_history_is_not_reported_as_missed() {
-    let shop = Shop::new();
-    daily(&shop, "job", APPEND);
-    shop.ok(&format!("catch-up {THREE_DAYS}"));
-    shop.ok("prune --keep 0");
-    shop.ok(&format!("missed {THREE_DAYS}")).says("is pruned");
-    shop.ok(&format!("catch-up {THREE_DAYS}")).says("nothing to catch up");
-}
-
-#[test]
-fn catching_up_runs_each_slot_once_in_order_under_its_own_key() {
-    let shop = Shop::new();
-    shop.write(
-        "job.sql",
-        "CREATE TABLE IF NOT EXISTS t (x); INSERT INTO t VALUES (substr(job_param('key'), 10, 1));",
-    );
-    daily(&shop, "job", "jobend run job.sql --db a.db --detach");
-    daily(&shop, "renamed", "sh -c 'jobend run job.sql --name inner --db b.db --key scheduled'");
-    shop.call("catch-up").exits(2).says("more than 1000 slots");
-    assert_eq!(shop.ok(&format!("catch-up {THREE_DAYS} --dry-run")).stdout.lines().count(), 7);
-    assert!(!shop.path("a.db").exists());
-    for _ in 0..2 {
-        Running::spawn(&mut shop.shell(&format!("cd /; jobend catch-up {THREE_DAYS}")))
-            .finish()
-            .exits(0);
-        for database in ["a.db", "b.db"] {
-            assert_eq!(shop.number(database, "SELECT group_concat(x, '') + 0 FROM t"), 123);
-        }
-    }
-    shop.ok(&format!("missed {THREE_DAYS}"));
-}
-
-#[test]
-fn catching_up_the_latest_does_not_work_backwards() {
-    let shop = Shop::new();
-    daily(&shop, "job", APPEND);
-    for _ in 0..2 {
-        shop.ok(&format!("catch-up --latest {THREE_DAYS}"));
-    }
-    assert_eq!(shop.read("keys"), "2020-01-03T06:00:00+05:30\n");
-}
-
-#[test]
-fn a_failure_holds_up_its_own_job_s_later_slots_only() {
-    let shop = Shop::new();
-    daily(&shop, "bad", "false");
-    daily(&shop, "good", "true");
-    shop.call(&format!("catch-up {THREE_DAYS}")).exits(1);
-    assert_eq!(
-        causes(&shop, THREE_DAYS),
-        ["failed", "never_launched", "never_launched", "ran", "ran", "ran"]
-    );
-    daily(&shop, "good", "true");
-    shop.ok("schedule add bad --cron '0 6 * * *' --tz Asia/Kolkata -- true");
-    shop.ok(&format!("catch-up {THREE_DAYS}"));
-}
-
-#[test]
-fn catching_up_is_safe_to_end_and_to_run_twice_at_once() {
-    let shop = Shop::new();
-    shop.write("slot.sh", "case $JOBEND_KEY in *-02T*) touch busy; until [ -e go ]; do sleep 0.01; done;; esac; echo $JOBEND_KEY | cut -c10 >> days");
-    daily(&shop, "job", "sh slot.sh");
-    let mut first = shop.spawn(&format!("catch-up {THREE_DAYS}"));
-    shop.until_file("busy");
-    shop.call(&format!("catch-up {THREE_DAYS}")).exits(69);
-    first.signal(Signal::TERM);
-    first.wait().exits(75);
-    assert_eq!(shop.read("days"), "1\n");
-    shop.write("go", "");
-    for rival in [(); 3].map(|()| shop.spawn(&format!("catch-up {THREE_DAYS}"))) {
-        assert!(matches!(rival.wait().status.code(), Some(0 | 69)));
-    }
-    shop.ok(&format!("catch-up {THREE_DAYS}"));
-    assert_eq!(shop.read("days"), "1\n2\n3\n");
-}
-
-#[test]
 #[cfg(target_os = "linux")]
 #[ignore = "needs script(1) for a terminal; .ci/run runs it"]
 fn a_terminal_gets_a_timeline() {
@@ -325,58 +247,7 @@ fn a_terminal_gets_a_timeline() {
     assert!(shown.contains(&format!("job  |✗{gap}█{gap}✗{gap}|")), "{shown}");
 }
 
-const GATED: &str = "CREATE TABLE IF NOT EXISTS t (x);\nINSERT INTO t VALUES (1);\nINSERT INTO t SELECT wait_for_file('go', 0);";
-
-#[test]
-fn catching_up_first_finishes_the_run_that_is_unfinished_with_its_key_or_none() {
-    for (key, rows) in [("--key 2020-01-03T06:00:00+05:30", 6), ("", 6)] {
-        let shop = Shop::new();
-        shop.write("job.sql", GATED);
-        daily(&shop, "job", "jobend run job.sql --db a.db");
-        shop.call(&format!("run job.sql --db a.db {key}")).exits(1);
-        let slot = "2020-01-03T00:30Z".parse::<Timestamp>().unwrap().as_millisecond();
-        rusqlite::Connection::open(shop.home().join("registry.db"))
-            .unwrap()
-            .execute("UPDATE runs SET counts_at = ?", [slot])
-            .unwrap();
-        shop.write("go", "");
-        shop.ok(&format!("catch-up {THREE_DAYS}"));
-        assert_eq!(shop.number("a.db", "SELECT count(*) FROM t"), rows);
-        assert_eq!(causes(&shop, THREE_DAYS), ["ran"; 3]);
-    }
-}
-
-#[test]
-fn catching_up_skips_a_slot_that_has_run_since_its_plan() {
-    let shop = Shop::new();
-    daily(&shop, "job", APPEND);
-    daily(
-        &shop,
-        "early",
-        "jobend exec --name early -- jobend exec --name job --key 2020-01-01T00:31Z -- true",
-    );
-    shop.ok("catch-up --to 2020-01-02").says("has run meanwhile");
-    assert!(!shop.path("keys").exists());
-}
-
-#[test]
-fn a_job_started_during_a_catch_up_keeps_to_its_own_schedule() {
-    let shop = Shop::new();
-    shop.ok("calendar add days --dates 2020-01-02");
-    shop.ok("schedule add child --cron @daily --tz UTC --since 2020-01-01 --calendar days -- true");
-    daily(
-        &shop,
-        "parent",
-        &format!(
-            "jobend exec --name parent -- jobend exec --name child --key scheduled -- {APPEND}"
-        ),
-    );
-    shop.ok(&format!("catch-up parent {THREE_DAYS}"));
-    assert_eq!(shop.read("keys"), "2020-01-02T00:00:00+00:00\n");
-    shop.call("schedule add nightly --cron @daily --tz UTC -- jobend run load.sql")
-        .exits(2)
-        .says("would never count");
-}
+pub const GATED: &str = "CREATE TABLE IF NOT EXISTS t (x);\nINSERT INTO t VALUES (1);\nINSERT INTO t SELECT wait_for_file('go', 0);";
 
 #[test]
 fn a_slot_is_missed_until_it_has_run_on_each_database() {

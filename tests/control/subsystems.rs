@@ -154,3 +154,76 @@ fn joining_a_run_is_no_way_into_an_ended_subsystem() {
         .says("same --subsystem");
     assert!(!shop.path("ran").exists());
 }
+
+#[test]
+fn a_detached_child_gets_its_parent_s_slot_only_when_the_parent_waits() {
+    let waits = [
+        "jobend wait child",
+        "jobend log child --follow",
+        "jobend run --name top wait.sql",
+        "jobend run wait.sql",
+    ];
+    for wait in waits {
+        let shop = Shop::new();
+        shop.ok("subsystem one --max-runs 1");
+        shop.write("wait.sql", "SELECT wait_for_job('child');");
+        shop.write(
+            "top.sh",
+            format!(
+                "jobend exec --name child --subsystem one --detach -- test -e go
+            touch launched; until [ -e go ]; do sleep 0.01; done; {wait}"
+            ),
+        );
+        let top = shop.spawn("exec --name top --subsystem one -- sh top.sh");
+        shop.until_file("launched");
+        assert_eq!(shop.record("child").state, State::Waiting);
+        let stranger = shop.launch("stranger", State::Waiting, "run quick.sql --subsystem one");
+        shop.write("go", "");
+        top.wait().exits(0);
+        assert_eq!(shop.record("child").state, State::Completed);
+        stranger.wait().exits(0);
+    }
+}
+
+#[test]
+fn a_run_that_waits_for_one_queued_behind_it_lends_its_slot() {
+    let shop = Shop::new();
+    shop.ok("subsystem default --max-runs 1");
+    shop.write("first.sql", "SELECT wait_for_file('go'); SELECT wait_for_job('second');");
+    let first = shop.launch("first", State::Running, "run first.sql");
+    let second = shop.launch("second", State::Waiting, "run quick.sql");
+    shop.write("go", "");
+    first.wait().exits(0);
+    second.wait().exits(0);
+}
+
+/// An option for memory that is free once, and not twice.
+#[cfg(target_os = "linux")]
+fn most_of_the_memory(shop: &Shop) -> String {
+    let (mut fits, mut too_much) = (1, 1_u64 << 30);
+    while too_much - fits > fits / 16 + 1 {
+        let size = (fits * too_much).isqrt().max(fits + 1);
+        let mut probe = shop.spawn(&format!("run quick.sql --needs-memory {size}M"));
+        wait_until("it is let in or not", || {
+            probe.has_exited() || probe.stderr().contains("waiting")
+        });
+        *(if probe.stderr().contains("memory") { &mut too_much } else { &mut fits }) = size;
+    }
+    format!("--needs-memory {}M", fits * 3 / 4)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_is_reserved_until_its_run_is_over_but_never_against_its_own_child() {
+    let shop = Shop::new();
+    let needs = most_of_the_memory(&shop);
+    let first = shop.launch("first", State::Running, &format!("run idle.sql {needs}"));
+    let second = shop.launch("second", State::Waiting, &format!("run quick.sql {needs}"));
+    let mut joined =
+        shop.spawn(&format!("exec --name third -- jobend run quick.sql --name third {needs}"));
+    joined.wait_for("that no other run has reserved");
+    drop(first);
+    second.wait().exits(0);
+    joined.wait().exits(0);
+    shop.ok(&format!("exec --name parent {needs} -- jobend run quick.sql {needs}"));
+}

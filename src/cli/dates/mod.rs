@@ -23,7 +23,16 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
+/// What exports put after a date. Any other time may be of another day, in another zone.
+const TIME_OF_DAY: &str = "T00:00";
 const LARGEST_FILE: u64 = 16 << 20;
+const LONGEST_LINE: usize = 10_000;
+const MOST_HEADINGS: usize = 100;
+/// Every day of two centuries. Each report and each `--key scheduled` reads them all.
+const MOST_RANGES: usize = 100_000;
+/// Words that make a range or a list of the dates on either side.
+const LINKS: [&str; 13] =
+    ["-", "–", "—", "..", "/", "+", "&", "and", "to", "till", "until", "through", "bis"];
 
 type Range = (Date, Date);
 
@@ -57,22 +66,46 @@ pub(super) fn read_file(path: &Path, order: Option<DateOrder>) -> Result<Vec<Ran
     if bytes.contains(&0) {
         return Err(format!("{shown} is not UTF-8 text: save it as such"));
     }
-    let (text, mut ranges) = (String::from_utf8_lossy(&bytes).replace("\r\n", "\n"), Vec::new());
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+    let found = parse_file(&String::from_utf8_lossy(&bytes), order)
+        .map_err(|(number, fault)| format!("{shown}:{number}: {fault}"))?;
+    for (number, heading) in found.headings {
+        say(format!("{shown}:{number}: taken for a heading: {heading}"));
+    }
+    if found.ranges.is_empty() { Err(format!("{shown} has no dates")) } else { Ok(found.ranges) }
+}
+
+#[derive(Debug, Default)]
+struct Holidays {
+    ranges: Vec<Range>,
+    /// The lines that were skipped, by number.
+    headings: Vec<(usize, String)>,
+}
+
+/// A fault comes with the number of its line.
+fn parse_file(text: &str, order: Option<DateOrder>) -> Result<Holidays, (usize, String)> {
+    let mut file = Holidays::default();
+    for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
+        if line.len() > LONGEST_LINE {
+            return Err((number, format!("a line has at most {LONGEST_LINE} bytes")));
+        }
         let line = line.split('#').next().unwrap_or_default();
         let words: Vec<&str> = line
             .split(|c: char| c.is_whitespace() || ",;|\"'\u{feff}".contains(c))
             .filter(|word| !word.is_empty())
             .collect();
+        let may_be_heading = file.ranges.is_empty() && file.headings.len() < MOST_HEADINGS;
         let mut found = dates_among(&words, order);
         let fault = match (found.pop(), found.is_empty(), words.first()) {
             (_, _, None) => continue,
-            (Some(Ok(range)), true, _) if !words.windows(2).any(is_day_and_more) => {
-                ranges.push(range);
+            _ if file.ranges.len() == MOST_RANGES => {
+                format!("a file has at most {MOST_RANGES} dates and ranges")
+            }
+            (Some(Ok(range)), true, _) if !links_dates(&words) => {
+                file.ranges.push(range);
                 continue;
             }
-            (None, _, Some(_)) if ranges.is_empty() && is_heading(&words) => {
-                say(format!("{shown}:{number}: taken for a heading: {}", line.trim()));
+            (None, _, Some(_)) if may_be_heading && is_heading(&words) => {
+                file.headings.push((number, line.trim().into()));
                 continue;
             }
             (None, ..) => no_date(line),
@@ -81,15 +114,32 @@ pub(super) fn read_file(path: &Path, order: Option<DateOrder>) -> Result<Vec<Ran
                 "there are several dates on the line; write a range as FIRST..LAST".into()
             }
         };
-        return Err(format!("{shown}:{number}: {fault}"));
+        return Err((number, fault));
     }
-    if ranges.is_empty() { Err(format!("{shown} has no dates")) } else { Ok(ranges) }
+    Ok(file)
 }
 
-/// The start of `24 - 26 Dec 2026` or `1 and 2 Jan 2027`.
-fn is_day_and_more(pair: &[&str]) -> bool {
-    pair[0].trim_end_matches('.').parse::<u8>().is_ok()
-        && ["-", "–", "to", "and", "&", "+", "/"].contains(&pair[1])
+/// As `24 Dec - 26 Dec 2026` and `1 and 2 Jan 2027` do, though only one of their dates is whole.
+fn links_dates(words: &[&str]) -> bool {
+    let is_figures = |word: &str| {
+        let is_part = |part: &str| is_month(part) || part.bytes().all(|byte| byte.is_ascii_digit());
+        let day = word.split_once(TIME_OF_DAY).map_or(word, |(day, _)| day);
+        day.contains(|c: char| c.is_ascii_digit()) && day.split(['.', '/', '-']).all(is_part)
+    };
+    // `May Day` is no date, and `May 1` is.
+    let begins_date = |near: Option<&&str>, far: Option<&&str>| {
+        near.is_some_and(|near| {
+            is_figures(near) || is_month(near) && far.is_some_and(|far| is_figures(far))
+        })
+    };
+    (1..words.len()).filter(|&at| LINKS.contains(&words[at])).any(|at| {
+        begins_date(words.get(at - 1), words[..at - 1].last())
+            && begins_date(words.get(at + 1), words.get(at + 2))
+    })
+}
+
+fn is_month(word: &str) -> bool {
+    position(&MONTHS, word.trim_end_matches('.')).is_some()
 }
 
 /// A heading may name a year. Any other number may be a date gone wrong.
@@ -99,10 +149,9 @@ fn is_heading(words: &[&str]) -> bool {
 }
 
 fn dates_among(words: &[&str], order: Option<DateOrder>) -> Vec<Result<Range, String>> {
-    let spelled_out = words.windows(3).filter(|three| {
-        three[2].len() == 4
-            && three[..2].iter().any(|word| position(&MONTHS, word.trim_end_matches('.')).is_some())
-    });
+    let spelled_out = words
+        .windows(3)
+        .filter(|three| three[2].len() == 4 && three[..2].iter().any(|word| is_month(word)));
     let candidates =
         words.iter().map(|&word| word.to_owned()).chain(spelled_out.map(|three| three.join(" ")));
     candidates.filter_map(|text| parse_range(&text, order)).collect()
@@ -141,7 +190,7 @@ pub(super) enum DateOrder {
 
 /// Reads a date that has one meaning. `None` if the text is nothing like a date.
 fn parse_date(text: &str, order: Option<DateOrder>) -> Option<Result<Date, String>> {
-    let text = text.split_once("T00:00").map_or(text, |(day, _)| day);
+    let text = text.split_once(TIME_OF_DAY).map_or(text, |(day, _)| day);
     let parts: Vec<&str> =
         text.split(['-', '/', '.', ',', ' ']).filter(|part| !part.is_empty()).collect();
     let [first, second, third] = match parts[..] {
@@ -185,3 +234,6 @@ fn parse_date(text: &str, order: Option<DateOrder>) -> Option<Result<Date, Strin
         _ => Err(format!("{text:?} is no day of the calendar")),
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,27 @@
+-- A dump of a registry that jobend 0.1.0 wrote.
+PRAGMA foreign_keys=OFF;
+BEGIN TRANSACTION;
+CREATE TABLE runs ( id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, key TEXT, database TEXT, subsystem TEXT NOT NULL, state TEXT NOT NULL, waiting_for TEXT, parent INTEGER, slot INTEGER, lock INTEGER NOT NULL, bell INTEGER NOT NULL, pid INTEGER NOT NULL, params TEXT NOT NULL, info TEXT NOT NULL DEFAULT '{}', step TEXT, row_count INTEGER NOT NULL DEFAULT 0, warnings INTEGER NOT NULL DEFAULT 0, counts_at INTEGER NOT NULL, created_at INTEGER NOT NULL, started_at INTEGER, heartbeat_at INTEGER NOT NULL, finished_at INTEGER, end_mode TEXT, end_reason TEXT, ended_by TEXT, end_note TEXT, sqlstate TEXT, message TEXT, exit_code INTEGER );
+INSERT INTO runs VALUES(1,'job','2020-01-01T00:00:00+00:00',NULL,'default','completed',NULL,NULL,1,1090758154201452690,2904407296783602699,28710,'{}','{}',NULL,0,0,1577836800000,1798915421626,1798915421627,1798915421629,1798915421629,NULL,NULL,NULL,NULL,NULL,NULL,0);
+CREATE TABLE steps ( run INTEGER NOT NULL, position INTEGER NOT NULL, name TEXT NOT NULL, state TEXT NOT NULL, row_count INTEGER NOT NULL, sqlstate TEXT, started_at INTEGER NOT NULL, finished_at INTEGER, PRIMARY KEY (run, position) ) WITHOUT ROWID;
+CREATE TABLE log ( run INTEGER NOT NULL, position INTEGER NOT NULL, at INTEGER NOT NULL, level TEXT NOT NULL, message_id TEXT, text TEXT NOT NULL, PRIMARY KEY (run, position) ) WITHOUT ROWID;
+INSERT INTO log VALUES(1,1,1798915421627,'info',NULL,'started');
+INSERT INTO log VALUES(1,2,1798915421629,'info',NULL,'completed');
+CREATE TABLE requests ( run INTEGER NOT NULL, position INTEGER NOT NULL, mode TEXT NOT NULL, delay_ms INTEGER NOT NULL, reason TEXT NOT NULL, sender TEXT NOT NULL, note TEXT, PRIMARY KEY (run, position) ) WITHOUT ROWID;
+CREATE TABLE subsystems (name TEXT PRIMARY KEY, max_runs INTEGER) WITHOUT ROWID;
+CREATE TABLE outages ( subsystem TEXT NOT NULL, since INTEGER NOT NULL, until INTEGER, sender TEXT NOT NULL, note TEXT );
+CREATE TABLE refusals ( name TEXT NOT NULL, counts_at INTEGER NOT NULL, cause TEXT NOT NULL, PRIMARY KEY (name, counts_at) ) WITHOUT ROWID;
+CREATE TABLE horizons (name TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE settings (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE schedules ( name TEXT NOT NULL, since INTEGER NOT NULL, until INTEGER, definition TEXT NOT NULL );
+INSERT INTO schedules VALUES('job',1577836800000,NULL,'{"cron":"@daily","tz":"UTC","late_seconds":600,"calendars":["days"],"rule":"all","subsystem":null,"command":["jobend","exec","--name","job","--","true"],"directory":"/"}');
+CREATE TABLE calendars ( name TEXT NOT NULL, until INTEGER, definition TEXT NOT NULL );
+INSERT INTO calendars VALUES('days',NULL,'{"weekdays":[1,2,3,4,5,6,7],"dates":[],"through":null}');
+DELETE FROM sqlite_sequence;
+INSERT INTO sqlite_sequence VALUES('runs',1);
+CREATE INDEX runs_by_name ON runs (name);
+CREATE INDEX runs_by_slot ON runs (name, counts_at);
+CREATE INDEX runs_by_finish ON runs (finished_at);
+CREATE INDEX log_of_ends ON log (run, position) WHERE message_id IS NOT NULL;
+COMMIT;
+PRAGMA user_version = 1;
