@@ -1,9 +1,10 @@
 //! Exit codes, and who exits at the deadline.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Reason, signals, watcher};
+use super::{Reason, signals, sys, watcher};
 
 pub(crate) const COMPLETED: u8 = 0;
 pub(crate) const FAILED: u8 = 1;
@@ -75,5 +76,32 @@ impl Exit {
                 128 + signal
             }
         })
+    }
+}
+
+/// The process that may not exit with 0, if any. A forked child has its own say.
+static MUST_FAIL: AtomicI32 = AtomicI32::new(0);
+static WITNESS: OnceLock<fn(u8)> = OnceLock::new();
+
+/// Makes a host that goes on to exit with 0 exit with 1.
+pub(crate) fn forbid_success() {
+    MUST_FAIL.store(sys::pid(), SeqCst);
+    sys::at_exit(host_exits);
+}
+
+/// Tells `witness` the code with which the host exits, or 0 where the C library does not say.
+#[cfg(feature = "registry")]
+pub(crate) fn witness(witness: fn(u8)) {
+    let _ = WITNESS.set(witness);
+    sys::at_exit(host_exits);
+}
+
+fn host_exits(status: Option<i32>) {
+    let code = status.map_or(COMPLETED, |status| status as u8);
+    let is_overruled = code == COMPLETED && MUST_FAIL.load(SeqCst) == sys::pid();
+    WITNESS.get().inspect(|witness| witness(if is_overruled { FAILED } else { code }));
+    if is_overruled {
+        sys::flush_c_streams();
+        signal_hook::low_level::exit(FAILED.into());
     }
 }

@@ -6,13 +6,14 @@
 
 pub(crate) mod duration;
 pub(crate) mod exit;
+mod fork;
 mod job;
 pub(crate) mod reclaim;
 mod request;
 mod settings;
 pub(crate) mod signals;
 mod sqlstate;
-mod wait;
+pub(crate) mod sys;
 pub(crate) mod watcher;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -5,40 +5,48 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::{signals, watcher};
 
 /// A look is a system call, so statements in quick succession share one.
 const WHILE_BUSY: Duration = Duration::from_millis(10);
 const WHILE_IDLE: Duration = Duration::from_millis(500);
+/// Less processor time than this between two looks is the error of measuring it.
+const SOME_WORK: Duration = Duration::from_micros(50);
 
 static DUE: AtomicBool = AtomicBool::new(false);
 
-/// A job has begun to listen. Only a host that loaded the extension is looked at while idle: a Rust
-/// program knows which handlers it installs.
-pub(super) fn start(while_idle: bool) {
+/// A job has begun to listen. Only a host that loaded the extension is looked at between its
+/// statements too: a Rust program knows which handlers it installs.
+pub(super) fn start(is_host: bool) {
     DUE.store(true, Relaxed);
-    if while_idle {
-        keep_looking();
+    if is_host {
+        keep_looking(WHILE_BUSY, Duration::ZERO);
     }
 }
 
-fn keep_looking() {
-    let look = || {
+/// Only a host that runs can install a handler, so the looks thin out while it sleeps.
+fn keep_looking(pause: Duration, worked: Duration) {
+    let look = move || {
         signals::reclaim();
-        keep_looking();
+        let now = time_of_other_threads();
+        let has_worked = now.saturating_sub(worked) >= SOME_WORK;
+        keep_looking(if has_worked { WHILE_BUSY } else { WHILE_IDLE.min(2 * pause) }, now);
     };
-    watcher::at(Instant::now() + WHILE_IDLE, look).detach();
+    watcher::at(Instant::now() + pause, look).detach();
 }
 
-#[inline]
-pub(crate) fn is_due() -> bool {
-    DUE.load(Relaxed)
+fn time_of_other_threads() -> Duration {
+    let read = |clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default();
+    let own = read(ClockId::ThreadCPUTime);
+    read(ClockId::ProcessCPUTime).saturating_sub(own)
 }
 
 /// Called as a statement starts.
 #[inline]
 pub(crate) fn if_due() {
-    if is_due() {
+    if DUE.load(Relaxed) {
         look_now_and_soon();
     }
 }

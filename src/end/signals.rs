@@ -2,20 +2,18 @@
 //!
 //! The handler only stores to atomics, wakes the watcher and calls the handler that it displaced.
 //! signal-hook cannot serve here: it installs its handler once, and hosts replace it afterwards.
-#![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::mem::zeroed;
-use std::ptr::{self, null_mut};
+use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32};
-use std::sync::{Mutex, MutexGuard, Once};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
+use std::sync::{Mutex, MutexGuard};
 
 use signal_hook::consts::{FORBIDDEN, SIGABRT, SIGBUS};
 use signal_hook::low_level::signal_name;
 
-use super::job::{State, WeakJob};
+use super::job::WeakJob;
+pub(crate) use super::sys::with_all_blocked;
+use super::sys::{Context, Disposition, Info, Leaked, pid};
 use super::{Job, Mode, SqlError, lock, watcher};
 
 /// The classic signals; real-time ones are not supported.
@@ -23,8 +21,8 @@ const SIGNAL_COUNT: usize = 32;
 
 /// A disposition that ours replaced. These are never freed, so the handler can always read them.
 struct Displaced {
-    action: libc::sigaction,
-    older: *mut Displaced,
+    disposition: Disposition,
+    older: Option<&'static Displaced>,
 }
 
 struct Slot {
@@ -35,9 +33,9 @@ struct Slot {
     arrivals: AtomicU32,
     delivered: AtomicU32,
     repeat_is_immediate: AtomicBool,
-    displaced: AtomicPtr<Displaced>,
+    displaced: Leaked<Displaced>,
     /// The displaced handler being called, which may well call ours in turn.
-    calling: AtomicPtr<Displaced>,
+    calling: Leaked<Displaced>,
 }
 
 static SLOTS: [Slot; SIGNAL_COUNT] = [const {
@@ -47,8 +45,8 @@ static SLOTS: [Slot; SIGNAL_COUNT] = [const {
         arrivals: AtomicU32::new(0),
         delivered: AtomicU32::new(0),
         repeat_is_immediate: AtomicBool::new(false),
-        displaced: AtomicPtr::new(null_mut()),
-        calling: AtomicPtr::new(null_mut()),
+        displaced: Leaked::none(),
+        calling: Leaked::none(),
     }
 }; SIGNAL_COUNT];
 
@@ -64,10 +62,6 @@ static LISTENERS: Mutex<Vec<Listener>> = Mutex::new(Vec::new());
 
 fn slots() -> impl Iterator<Item = (c_int, &'static Slot)> {
     (0..).zip(&SLOTS).skip(1)
-}
-
-fn pid() -> i32 {
-    rustix::process::getpid().as_raw_nonzero().get()
 }
 
 pub(crate) fn name(signal: c_int) -> String {
@@ -119,64 +113,33 @@ pub(super) fn reclaim() {
 }
 
 fn install_all(_one_at_a_time: &MutexGuard<'_, Vec<Listener>>) {
-    let ours = handle as *const () as libc::sighandler_t;
     for (signal, slot) in slots().filter(|(_, slot)| slot.pid.load(SeqCst) != 0) {
-        let theirs = disposition(signal);
-        if theirs.sa_sigaction == ours {
+        let (theirs, older) = (Disposition::of(signal), slot.displaced.get());
+        if theirs.is(handle) {
             continue;
         }
-        let head = slot.displaced.load(SeqCst);
         // A host that sets the same handler again and again must not grow the list.
-        if read(head).is_none_or(|head| head.action.sa_sigaction != theirs.sa_sigaction) {
-            slot.displaced
-                .store(Box::into_raw(Box::new(Displaced { action: theirs, older: head })), SeqCst);
+        if older.is_none_or(|older| !older.disposition.acts_like(&theirs)) {
+            let newest = Box::new(Displaced { disposition: theirs.clone(), older });
+            slot.displaced.exchange(older, Some(Box::leak(newest)));
         }
-        // Without SA_RESTART an idle sqlite3 shell takes the signal for the end of its input. A
-        // host with a handler may count on EINTR, so its choice stands.
-        let restart =
-            if is_handler(&theirs) { theirs.sa_flags & libc::SA_RESTART } else { libc::SA_RESTART };
-        let mut action = theirs;
-        action.sa_sigaction = ours;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | restart;
-        // SAFETY: `handle` has the SA_SIGINFO signature and is async-signal-safe.
-        unsafe { libc::sigaction(signal, &action, null_mut()) };
+        theirs.replace_with(handle);
     }
 }
 
-fn disposition(signal: c_int) -> libc::sigaction {
-    // SAFETY: all zeroes is SIG_DFL, and with no new action the call only fills `action`.
-    unsafe {
-        let mut action = zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action
-    }
-}
-
-fn read(displaced: *mut Displaced) -> Option<&'static Displaced> {
-    // SAFETY: these pointers are null or leaked boxes, which nobody changes.
-    unsafe { displaced.as_ref() }
-}
-
-/// A one-shot handler, which Node has by default, only tidies up and raises the signal again.
-fn is_handler(action: &libc::sigaction) -> bool {
-    ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
-        && action.sa_flags & libc::SA_RESETHAND == 0
-}
-
-fn displaced_action(signal: c_int) -> Option<&'static libc::sigaction> {
-    Some(&read(SLOTS.get(signal as usize)?.displaced.load(SeqCst))?.action)
+fn displaced(signal: c_int) -> Option<&'static Disposition> {
+    Some(&SLOTS.get(signal as usize)?.displaced.get()?.disposition)
 }
 
 /// Whether the signal would have killed this process, had we not listened.
 pub(super) fn is_fatal(signal: c_int) -> bool {
-    displaced_action(signal)
-        .is_some_and(|action| action.sa_sigaction != libc::SIG_IGN && !is_handler(action))
+    displaced(signal).is_some_and(|theirs| !theirs.is_ignored() && !theirs.is_handler())
 }
 
 /// Whether the process was started with the signal ignored, as nohup does with SIGHUP.
 #[cfg(feature = "cli")]
 pub(crate) fn is_ignored(signal: c_int) -> bool {
-    disposition(signal).sa_sigaction == libc::SIG_IGN
+    Disposition::of(signal).is_ignored()
 }
 
 /// Makes a second arrival of the signal an immediate end, as people expect of Ctrl-C.
@@ -185,7 +148,7 @@ pub(crate) fn escalate_on_repeat(signal: c_int) {
     SLOTS[signal as usize].repeat_is_immediate.store(true, SeqCst);
 }
 
-extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn handle(signal: c_int, info: Info, context: Context) {
     let Some(slot) = SLOTS.get(signal as usize) else { return };
     if slot.pid.load(SeqCst) == pid() {
         // Raised here, and not by the watcher, so that the very next statement sees it.
@@ -194,55 +157,23 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
             job.raise(level);
         }
         slot.arrivals.fetch_add(1, SeqCst);
-        ring_watcher();
+        watcher::ring();
     } else if is_fatal(signal) {
         return raise_as_before(signal);
     }
-    let outer = slot.calling.load(SeqCst);
-    let next = read(outer).map_or_else(|| slot.displaced.load(SeqCst), |outer| outer.older);
-    let Some(Displaced { action, .. }) = read(next).filter(|next| is_handler(&next.action)) else {
-        return;
-    };
-    if slot.calling.compare_exchange(outer, next, SeqCst, SeqCst).is_err() {
-        return;
+    let outer = slot.calling.get();
+    let next = outer.map_or_else(|| slot.displaced.get(), |outer| outer.older);
+    if let Some(Displaced { disposition, .. }) = next
+        && slot.calling.exchange(outer, next)
+    {
+        disposition.call(info, context);
+        slot.calling.exchange(next, outer);
     }
-    type Plain = extern "C" fn(c_int);
-    type WithInfo = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-    // SAFETY: the host installed this address as a handler, and its flags give the signature.
-    unsafe {
-        if action.sa_flags & libc::SA_SIGINFO == 0 {
-            std::mem::transmute::<libc::sighandler_t, Plain>(action.sa_sigaction)(signal);
-        } else {
-            std::mem::transmute::<libc::sighandler_t, WithInfo>(action.sa_sigaction)(
-                signal, info, context,
-            );
-        }
-    }
-    let _ = slot.calling.compare_exchange(next, outer, SeqCst, SeqCst);
 }
 
 /// Gives the signal back to the disposition that we displaced, and raises it.
 pub(super) fn raise_as_before(signal: c_int) {
-    let Some(action) = displaced_action(signal) else { return };
-    // SAFETY: `action` came from the system, and all these calls are async-signal-safe.
-    unsafe {
-        let mut only = zeroed();
-        libc::sigemptyset(&mut only);
-        libc::sigaddset(&mut only, signal);
-        libc::sigaction(signal, action, null_mut());
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
-        libc::raise(signal);
-    }
-}
-
-/// Async-signal-safe, and on Linux it leaves `errno` alone.
-pub(super) fn ring_watcher() {
-    if let bell @ 0.. = watcher::BELL.load(SeqCst) {
-        // SAFETY: the watcher keeps the descriptor open for as long as BELL holds it.
-        let bell = unsafe { std::os::fd::BorrowedFd::borrow_raw(bell) };
-        // A full socket means that the watcher has a ring coming already.
-        let _ = rustix::io::write(bell, &[0]);
-    }
+    displaced(signal).inspect(|theirs| theirs.restore_and_raise());
 }
 
 pub(super) fn raised_by() -> Option<c_int> {
@@ -267,62 +198,20 @@ pub(super) fn deliver() {
     }
 }
 
-/// A thread spawned inside `spawn` never takes a signal that the host meant for its own.
-pub(crate) fn with_all_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    // SAFETY: both sets are filled before they are read, and only this thread's mask changes.
-    unsafe {
-        let (mut all, mut before) = (zeroed(), zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = spawn();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, null_mut());
-        spawned
-    }
+/// Keeps the listeners from changing during a fork.
+pub(super) struct Frozen(MutexGuard<'static, Vec<Listener>>);
+
+pub(super) fn freeze() -> Frozen {
+    Frozen(lock(&LISTENERS))
 }
 
-/// Our locks, held across a fork so that the child gets none from a thread that it lacks.
-struct Frozen {
-    listeners: MutexGuard<'static, Vec<Listener>>,
-    job: Option<(&'static Job, MutexGuard<'static, State>)>,
-    agenda: MutexGuard<'static, watcher::Agenda>,
-}
-
-thread_local! {
-    static FROZEN: Cell<Option<Frozen>> = const { Cell::new(None) };
-}
-
-/// Arranges that a forked child starts with no end, no timers and nobody listening.
-pub(super) fn handle_forks() {
-    extern "C" fn before() {
-        let _ = FROZEN.try_with(|frozen| {
-            let listeners = lock(&LISTENERS);
-            let job = Job::process_if_made().map(|job| (job, job.state()));
-            frozen.set(Some(Frozen { listeners, job, agenda: watcher::freeze() }));
-        });
-    }
-    extern "C" fn in_parent() {
-        let _ = FROZEN.try_with(Cell::take);
-    }
-    extern "C" fn in_child() {
-        let Ok(Some(Frozen { mut listeners, job, mut agenda })) = FROZEN.try_with(Cell::take)
-        else {
-            return;
-        };
-        listeners.clear();
-        agenda.forget_parent();
-        drop(agenda);
+impl Frozen {
+    pub(super) fn forget_parent(mut self) {
+        self.0.clear();
         RAISED_BY.store(0, SeqCst);
         for slot in &SLOTS {
             slot.arrivals.store(0, SeqCst);
             slot.delivered.store(0, SeqCst);
         }
-        if let Some((job, mut state)) = job {
-            job.forget_parent(&mut state);
-        }
     }
-    static REGISTERED: Once = Once::new();
-    // SAFETY: the three functions cannot unwind, and the extension is never unloaded.
-    REGISTERED.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
-    });
 }

@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{lock, signals};
+use super::{fork, lock, signals, sys};
 
 const STACK_BYTES: usize = 256 * 1024;
 
@@ -31,7 +31,7 @@ static AGENDA: Mutex<Agenda> =
     Mutex::new(Agenda { tasks: BTreeMap::new(), next_id: 0, bell: None });
 
 /// The bell's descriptor, for the signal handler, which may take no lock.
-pub(super) static BELL: AtomicI32 = AtomicI32::new(-1);
+static BELL: AtomicI32 = AtomicI32::new(-1);
 
 /// A task that has yet to run. Dropping this cancels it.
 #[must_use]
@@ -55,21 +55,26 @@ impl Drop for Timer {
 ///
 /// If the system has no thread to give, the task waits until a later call gets one.
 pub(crate) fn at(due: Instant, task: impl FnOnce() + Send + 'static) -> Timer {
-    signals::handle_forks();
+    fork::prepare();
     let mut agenda = lock(&AGENDA);
     agenda.next_id += 1;
     let key = (due, agenda.next_id);
     agenda.tasks.insert(key, Box::new(task));
     let is_next = agenda.tasks.first_key_value().is_some_and(|(first, _)| *first == key);
     if agenda.start().is_ok() && is_next {
-        signals::ring_watcher();
+        ring();
     }
     Timer(key)
 }
 
+/// Wakes the thread. This is async-signal-safe.
+pub(super) fn ring() {
+    sys::ring(BELL.load(Ordering::SeqCst));
+}
+
 /// Starts the thread, unless it runs already.
-pub(crate) fn start() -> io::Result<()> {
-    signals::handle_forks();
+pub(super) fn start() -> io::Result<()> {
+    fork::prepare();
     lock(&AGENDA).start()
 }
 
@@ -86,7 +91,7 @@ impl Agenda {
         bell.set_nonblocking(true)?;
         ear.set_nonblocking(true)?;
         let thread = std::thread::Builder::new().name("jobend".into()).stack_size(STACK_BYTES);
-        signals::with_all_blocked(|| thread.spawn(move || watch(ear)))?;
+        sys::with_all_blocked(|| thread.spawn(move || watch(ear)))?;
         BELL.store(bell.as_raw_fd(), Ordering::SeqCst);
         self.bell = Some(bell);
         Ok(())

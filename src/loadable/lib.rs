@@ -3,6 +3,7 @@
 mod requests;
 
 use std::ffi::{c_char, c_int};
+use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
@@ -36,24 +37,8 @@ pub unsafe extern "C" fn sqlite3_jobend_init(
     message: *mut *mut c_char,
     api: *mut sqlite3_api_routines,
 ) -> c_int {
-    if api.is_null() {
-        return ffi::SQLITE_ERROR;
-    }
-    // SAFETY: SQLite passes an open connection and its table of functions.
-    let loaded = catch_unwind(AssertUnwindSafe(|| unsafe { load(db, api) }));
-    let Err(cause) = loaded.unwrap_or_else(|_| Err("jobend has panicked".into())) else {
-        return ffi::SQLITE_OK;
-    };
-    let cause = cause + "\0";
-    // SAFETY: every version has `malloc`, and SQLite frees the message with its counterpart.
-    unsafe {
-        let copy = (*api).malloc.map_or(null_mut(), |malloc| malloc(cause.len() as c_int));
-        if !copy.is_null() {
-            copy.cast::<u8>().copy_from_nonoverlapping(cause.as_ptr(), cause.len());
-            *message = copy.cast();
-        }
-    }
-    ffi::SQLITE_ERROR
+    // SAFETY: the caller is SQLite.
+    unsafe { enter(db, message, api, engine::sqlite::load) }
 }
 
 /// The name that SQLite tries first, so that the file may be called anything.
@@ -70,7 +55,51 @@ pub unsafe extern "C" fn sqlite3_extension_init(
     unsafe { sqlite3_jobend_init(db, message, api) }
 }
 
-unsafe fn load(db: *mut sqlite3, api: *mut sqlite3_api_routines) -> Result<(), String> {
+unsafe extern "C" fn shell_opens(
+    db: *mut sqlite3,
+    message: *mut *mut c_char,
+    api: *mut sqlite3_api_routines,
+) -> c_int {
+    // SAFETY: the caller is SQLite.
+    unsafe { enter(db, message, api, engine::sqlite::shell_opens) }
+}
+
+/// Takes a connection, and whether its SQLite has a progress handler.
+type Action = fn(&Connection, bool) -> rusqlite::Result<()>;
+
+/// # Safety
+/// The first three arguments must be those with which SQLite calls an extension.
+unsafe fn enter(
+    db: *mut sqlite3,
+    message: *mut *mut c_char,
+    api: *mut sqlite3_api_routines,
+    action: Action,
+) -> c_int {
+    if api.is_null() {
+        return ffi::SQLITE_ERROR;
+    }
+    // SAFETY: SQLite passes an open connection and its table of functions.
+    let loaded = catch_unwind(AssertUnwindSafe(|| unsafe { run(db, api, action) }));
+    let Err(cause) = loaded.unwrap_or_else(|_| Err("jobend has panicked".into())) else {
+        return ffi::SQLITE_OK;
+    };
+    let cause = cause + "\0";
+    // SAFETY: every version has `malloc`, and SQLite frees the message with its counterpart.
+    unsafe {
+        let copy = (*api).malloc.map_or(null_mut(), |malloc| malloc(cause.len() as c_int));
+        if !copy.is_null() {
+            copy.cast::<u8>().copy_from_nonoverlapping(cause.as_ptr(), cause.len());
+            *message = copy.cast();
+        }
+    }
+    ffi::SQLITE_ERROR
+}
+
+unsafe fn run(
+    db: *mut sqlite3,
+    api: *mut sqlite3_api_routines,
+    action: Action,
+) -> Result<(), String> {
     // SAFETY: the version is read first, and says that the table has the later entries.
     unsafe {
         let version = (*api).libversion_number.map_or(0, |version| version());
@@ -90,8 +119,14 @@ unsafe fn load(db: *mut sqlite3, api: *mut sqlite3_api_routines) -> Result<(), S
         }
         ffi::rusqlite_extension_init2(api).map_err(|error| error.to_string())?;
         let connection = Connection::from_handle(db).map_err(|error| error.to_string())?;
-        engine::sqlite::load(&connection, (*api).progress_handler.is_some())
-            .map_err(|error| error.to_string())
+        action(&connection, (*api).progress_handler.is_some())
+            .map_err(|error| error.to_string())?;
+        if let Some(auto_extension) = (*api).auto_extension.filter(|_| engine::sqlite::is_shell()) {
+            // SQLite declares an entry point without its arguments, and keeps each only once.
+            let entry_point = transmute::<*const (), unsafe extern "C" fn()>(shell_opens as _);
+            auto_extension(Some(entry_point));
+        }
+        Ok(())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Makes a host's `fork` wait while one of our threads is inside SQLite.
 //!
 //! A child would otherwise inherit SQLite's mutexes locked by a thread that it lacks, and hang.
-#![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::end::sys;
 
 static GATE: RwLock<()> = RwLock::new(());
 
@@ -20,9 +21,6 @@ pub(super) fn hold_off() -> RwLockReadGuard<'static, ()> {
         let _ = FORKING.try_with(Cell::take);
     }
     static REGISTERED: Once = Once::new();
-    // SAFETY: the functions cannot unwind, and the extension is never unloaded.
-    REGISTERED.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before), Some(after), Some(after));
-    });
+    REGISTERED.call_once(|| sys::at_fork(before, after, after));
     GATE.read().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,17 +1,16 @@
 //! Runs of programs that have only SQL to say so: `job_begin()`, `job_finish()` and `JOBEND_JOB`.
 //!
 //! Such a program may never call `job_finish()`, so its exit finishes the run.
-#![allow(unsafe_code)]
 
 use std::io::Write;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::journal::Journal;
 use super::link::{Link, Route};
 use super::{
     DEFAULT_SUBSYSTEM, Ending, Error, Launch, Level, Registry, Result, Run, State, Which, inherited,
 };
-use crate::end::exit::ENDED;
+use crate::end::exit::{self, ENDED};
 use crate::end::{Job, Reason, Request, SqlError, lock, variable};
 
 static OPEN: Mutex<Vec<Weak<Link>>> = Mutex::new(Vec::new());
@@ -136,8 +135,7 @@ impl Hosting {
     }
 
     fn keep(&mut self, run: Run) {
-        static HOOKED: Once = Once::new();
-        HOOKED.call_once(hook_exit);
+        exit::witness(finish_all);
         let mut open = lock(&OPEN);
         open.retain(|link| link.strong_count() > 0);
         open.push(Arc::downgrade(&run.link));
@@ -157,38 +155,15 @@ fn begin_or_join(launch: Launch, registry: &Registry, job: &Job) -> Result<Run> 
 }
 
 /// SQLite is off limits here: the sqlite3 shell's log callback points into the stack of `main`.
-fn finish_all(status: libc::c_int) {
+fn finish_all(status: u8) {
     // In a forked child the lock may be held by a thread that does not exist there.
     let open = OPEN.try_lock().map(|open| open.clone()).unwrap_or_default();
     for link in open.iter().filter_map(Weak::upgrade) {
-        let code = if link.job.is_ending() { ENDED } else { status as u8 };
+        let code = if link.job.is_ending() { ENDED } else { status };
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             link.finish(&Ending::of_code(code), Route::Note)
         }));
     }
-}
-
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn hook_exit() {
-    use std::ffi::{c_int, c_void};
-    unsafe extern "C" {
-        fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    }
-    extern "C" fn hook(status: c_int, _: *mut c_void) {
-        finish_all(status);
-    }
-    // SAFETY: the hook cannot unwind, and the extension is never unloaded.
-    unsafe { on_exit(hook, std::ptr::null_mut()) };
-}
-
-/// Other C libraries do not tell the exit status.
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn hook_exit() {
-    extern "C" fn hook() {
-        finish_all(0);
-    }
-    // SAFETY: the hook cannot unwind, and the extension is never unloaded.
-    unsafe { libc::atexit(hook) };
 }
 
 fn warn(error: &Error) {

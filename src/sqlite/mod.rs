@@ -17,25 +17,20 @@
 //! # Ok::<(), rusqlite::Error>(())
 //! ```
 
-mod calls;
 mod guard;
-mod lock_wait;
-mod patrol;
 mod raw;
-mod stops;
-mod tables;
-mod transaction;
-mod verb;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use rusqlite::{Connection, ffi};
 
-use crate::end::{Job, SqlError, Subscription, lock};
+use crate::end::{Job, SqlError};
 use crate::functions::Session;
-use guard::Guard;
-pub(crate) use stops::{explain, report_once};
+#[doc(hidden)]
+pub use guard::is_shell;
+use guard::{Guard, Host, install};
+pub(crate) use guard::{explain, report_once};
+use raw::Db;
 
 /// Adds the SQL functions and the guard to a connection, for the job that is this process.
 ///
@@ -50,7 +45,7 @@ pub fn register(connection: &Connection) -> rusqlite::Result<Arc<Session>> {
 /// A second call for the same job returns the same session. A call for another job moves the
 /// connection to that job, and fails while one of the connection's statements is open.
 pub fn attach(connection: &Connection, job: &Job) -> rusqlite::Result<Arc<Session>> {
-    install(connection, job, Host { has_progress_handler: true, is_foreign: false })
+    install(Db::of(connection), job, Host { has_progress_handler: true, is_foreign: false })
 }
 
 /// What the entry point of `libjobend` does.
@@ -62,10 +57,29 @@ pub fn load(connection: &Connection, has_progress_handler: bool) -> rusqlite::Re
     }
     let job = Job::process().map_err(failure)?;
     job.adopt_host().map_err(failure)?;
-    install(connection, job, Host { has_progress_handler, is_foreign: true })?;
+    guard::recognize(connection);
+    install(Db::of(connection), job, Host { has_progress_handler, is_foreign: true })?;
     #[cfg(feature = "registry")]
     crate::registry::begin_from_environment(job).map_err(failure)?;
     Ok(())
+}
+
+/// What `libjobend` does as the sqlite3 shell opens a later connection.
+///
+/// That of `.open` takes the place of a guarded one, and is guarded too. Those of `.backup`,
+/// `.restore` and `.clone` stand beside it, and are refused as its writes are.
+#[doc(hidden)]
+pub fn shell_opens(connection: &Connection, has_progress_handler: bool) -> rusqlite::Result<()> {
+    #[cfg(feature = "registry")]
+    if crate::registry::is_opening() {
+        return Ok(());
+    }
+    match &guard::guards()[..] {
+        [] => load(connection, has_progress_handler),
+        // `.import` works out the names of columns in memory.
+        _ if connection.path().is_none_or(str::is_empty) => Ok(()),
+        guards => guards.iter().try_for_each(|guard| guard.admit_other_work()).map_err(failure),
+    }
 }
 
 /// A connection of the host's, for a package whose language keeps the handle to itself.
@@ -77,7 +91,7 @@ pub(crate) struct Lent {
 impl Lent {
     /// The connection on which this thread started a statement last.
     pub fn last_used() -> Option<Self> {
-        let guard = lock_wait::last_guard()?;
+        let guard = guard::last_guard()?;
         let connection = guard.handle.lend()?;
         // A statement of ours would keep the host from closing it.
         connection.set_prepared_statement_cache_capacity(0);
@@ -96,61 +110,6 @@ impl Lent {
     pub fn connection(&self) -> &Connection {
         &self.connection
     }
-}
-
-#[derive(Clone, Copy)]
-struct Host {
-    has_progress_handler: bool,
-    /// Whether the program cannot translate "interrupted", so that stderr must say why.
-    is_foreign: bool,
-}
-
-/// Owned by the connection's SQL functions, whose destructors are the only sure news of a close.
-struct Attachment {
-    guard: Arc<Guard>,
-    _subscription: Subscription,
-}
-
-/// By the connection's address.
-static ATTACHED: Mutex<BTreeMap<usize, Weak<Guard>>> = Mutex::new(BTreeMap::new());
-
-fn guards() -> Vec<Arc<Guard>> {
-    lock(&ATTACHED).values().filter_map(Weak::upgrade).collect()
-}
-
-impl Drop for Attachment {
-    fn drop(&mut self) {
-        self.guard.handle.close();
-        let (mut attached, address) = (lock(&ATTACHED), self.guard.handle.address());
-        if attached.get(&address).is_some_and(|guard| guard.as_ptr() == Arc::as_ptr(&self.guard)) {
-            attached.remove(&address);
-        }
-    }
-}
-
-fn install(connection: &Connection, job: &Job, host: Host) -> rusqlite::Result<Arc<Session>> {
-    let db = raw::Db::of(connection);
-    let earlier = lock(&ATTACHED).get(&db.address()).and_then(Weak::upgrade);
-    if let Some(guard) = earlier.filter(|guard| guard.session.job() == job) {
-        return Ok(guard.session.clone());
-    }
-    let session = Arc::new(Session::new(job));
-    let guard = Guard::new(db, session.clone(), host);
-    let subscriber = Arc::downgrade(&guard);
-    let subscription = job.on_change(move |_| {
-        if let Some(guard) = subscriber.upgrade() {
-            guard.end_changed();
-        }
-    });
-    let attachment = Arc::new(Attachment { guard: guard.clone(), _subscription: subscription });
-    calls::create_functions(db, &attachment)?;
-    // At once: any earlier guard went with its functions, and the hooks still point to it.
-    db.set_hooks(&guard);
-    tables::create_tables(db, &session)?;
-    raw::wrap_sleep();
-    guard.claim_thread();
-    lock(&ATTACHED).insert(db.address(), Arc::downgrade(&guard));
-    Ok(session)
 }
 
 fn failure(error: SqlError) -> rusqlite::Error {

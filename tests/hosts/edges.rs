@@ -95,14 +95,16 @@ fn the_idiom_in_the_outer_loop_of_a_join_gives_its_own_error() {
 }
 
 #[test]
-fn a_wait_for_the_schema_is_cut_short_after_a_vacuum() {
+fn a_wait_for_the_schema_is_cut_short_whenever_sqlite_has_dropped_it() {
     for_hosts(|program| {
-        let mut host = program.listening();
-        host.run_all("PRAGMA busy_timeout = 600000;\n VACUUM;");
-        let other = open(&host.sandbox);
-        other.execute_batch("BEGIN EXCLUSIVE").unwrap();
-        host.send("DELETE FROM old;");
-        host.terminate();
-        host.reply().fails_with("locked");
+        for drops_it in ["VACUUM;", "BEGIN;\n CREATE TABLE made (x);\n ROLLBACK;"] {
+            let mut host = program.listening();
+            host.run_all(&format!("PRAGMA busy_timeout = 600000;\n {drops_it}"));
+            let other = open(&host.sandbox);
+            other.execute_batch("BEGIN EXCLUSIVE").unwrap();
+            host.send("DELETE FROM old;");
+            host.terminate();
+            host.reply().fails_with("locked");
+        }
     });
 }

@@ -2,12 +2,106 @@
 
 use std::io::Write;
 
-use crate::host::{Kind, database, for_hosts_but, open};
+use crate::host::{Kind, Program, database, for_hosts_but, open};
 use crate::support::extension::EXTENSION;
-use crate::support::process::{Running, Signal};
+use crate::support::process::{Finished, Running, Sandbox, Signal};
 use crate::transactions::endless_insert;
 
 const NOT_THE_SHELL: &[Kind] = &[Kind::Python, Kind::Apsw, Kind::Node, Kind::Linked, Kind::Loaded];
+
+/// Runs a script that is ended where it has `SELECT end_job();`.
+fn run_script(program: &Program, sandbox: &Sandbox, script: &str) -> Finished {
+    let mut shell = Running::spawn(&mut program.command(sandbox));
+    shell.send(script);
+    shell.finish()
+}
+
+fn rows(sandbox: &Sandbox, file: &str, table: &str) -> i64 {
+    let db = rusqlite::Connection::open(sandbox.path(file)).unwrap();
+    db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn a_dot_command_that_swallows_a_stop_does_not_exit_with_zero() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        for command in [".dump", ".sha3sum", ".clone copy.db"] {
+            run_script(program, &database(), &format!("{command}\n")).exits(0);
+            let script = format!("SELECT end_job();\n{command}\n.print went on\n");
+            let shell = run_script(program, &database(), &script).exits(1).says("38E00");
+            assert!(shell.stdout.ends_with("went on\n"), "{shell:?}");
+        }
+    });
+}
+
+#[test]
+fn a_shell_whose_work_was_not_stopped_keeps_its_exit_code() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        run_script(program, &database(), "DELETE FROM old;\nSELECT end_job();\n").exits(0);
+        run_script(program, &database(), "SELECT end_job();\n.dump\n.exit 3\n").exits(3);
+    });
+}
+
+#[test]
+fn a_stopped_dump_ends_in_rollback() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let dump = run_script(program, &database(), "SELECT end_job();\n.dump\n").stdout;
+        assert!(dump.lines().last().unwrap().starts_with("ROLLBACK;"), "{dump}");
+    });
+}
+
+#[test]
+fn no_database_is_copied_over_another_until_the_clean_up() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let sandbox = database();
+        run_script(program, &sandbox, ".backup other.db\nDELETE FROM old;\n").exits(0);
+        for command in [".backup other.db", ".save other.db", ".restore other.db"] {
+            run_script(program, &sandbox, &format!("SELECT end_job();\n{command}\n")).exits(1);
+            assert_eq!(["test.db", "other.db"].map(|file| rows(&sandbox, file, "old")), [0, 3]);
+        }
+        run_script(program, &sandbox, "SELECT end_job(), job_cleanup();\n.backup other.db\n")
+            .exits(0);
+        assert_eq!(rows(&sandbox, "other.db", "old"), 0);
+    });
+}
+
+#[test]
+fn the_guard_follows_the_shell_to_another_database() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let mut host = program.listening();
+        host.run_all(".open :memory:\n .open test.db");
+        host.terminate_during(&endless_insert()).was_interrupted();
+        host.run("DELETE FROM old;").was_interrupted();
+        host.cleans_up();
+        host.finish().has("old", 3).has("audit", 1);
+    });
+}
+
+#[test]
+fn a_stopped_import_reads_no_further_and_the_script_does() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        for source in ["in.csv", "'|cat in.csv'"] {
+            let sandbox = database();
+            sandbox.write("in.csv", format!("{}\n", "x".repeat(200)).repeat(100_000));
+            let padding = "-- more than the shell reads ahead\n".repeat(1000);
+            let clean_up = "SELECT job_cleanup();\nINSERT INTO audit VALUES (1);";
+            let script = format!(".import --csv {source} new\n{padding}{clean_up}\n");
+            sandbox.write("job.sql", script);
+            let shell = run_script(program, &sandbox, "SELECT end_job();\n.read job.sql\n");
+            assert!(shell.exits(1).stderr.lines().count() < 50_000, "{source}");
+            assert_eq!(["new", "audit"].map(|table| rows(&sandbox, "test.db", table)), [0, 1]);
+        }
+    });
+}
+
+#[test]
+fn an_import_into_a_new_table_is_refused_for_the_right_reason() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let sandbox = database();
+        sandbox.write("in.csv", "x\n1\n");
+        let script = "SELECT end_job();\n.import --csv in.csv made\n";
+        run_script(program, &sandbox, script).exits(1).says("interrupted");
+    });
+}
 
 #[test]
 fn the_shell_stores_every_insert_that_it_does_not_report() {

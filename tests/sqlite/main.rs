@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::ptr::null_mut;
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Barrier};
 use std::thread;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use jobend::{Job, Mode, Session, SqlError, SqlState};
 use rusqlite::functions::FunctionFlags;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
 use support::process::{Sandbox, trials, wait_until};
 
@@ -36,6 +37,22 @@ fn number(db: &Connection, sql: &str) -> i64 {
 
 fn state<T: std::fmt::Debug>(outcome: rusqlite::Result<T>) -> Option<SqlState> {
     SqlError::of(&outcome.unwrap_err()).map(|error| error.state)
+}
+
+/// Writes the first byte of `t`. As in Python and rusqlite, an error of the close goes unseen.
+#[allow(unsafe_code)]
+fn write_blob(db: &Connection, byte: u8, meanwhile: &dyn Fn()) -> bool {
+    let ([schema, table, column], mut blob) =
+        ([c"main", c"t", c"x"].map(|name| name.as_ptr()), null_mut());
+    // SAFETY: the connection is open, and a blob that failed to open is null, which close allows.
+    unsafe {
+        let is_written =
+            ffi::sqlite3_blob_open(db.handle(), schema, table, column, 1, 1, &mut blob) == 0
+                && ffi::sqlite3_blob_write(blob, (&raw const byte).cast(), 1, 0) == 0;
+        meanwhile();
+        ffi::sqlite3_blob_close(blob);
+        is_written
+    }
 }
 
 const ENDED: Option<SqlState> = Some(SqlState::JOB_ENDED);
@@ -141,6 +158,42 @@ fn the_wait_of_a_connection_that_the_thread_did_not_use_last_is_cut() {
     holder.execute_batch("CREATE TABLE t (x); BEGIN EXCLUSIVE").unwrap();
     job.request_end(Mode::Controlled);
     assert_eq!(state(waiter.execute_batch("SELECT * FROM t")), ENDED);
+}
+
+#[test]
+fn the_wait_of_a_connection_that_has_moved_to_another_thread_is_cut() {
+    let [without_mutex, with_mutex] = with_and_without_a_mutex();
+    // The first waits for the schema, and the second in the middle of a transaction.
+    for (flags, before) in
+        [(with_mutex, ""), (without_mutex, "CREATE TEMP TABLE u (x); BEGIN; DELETE FROM u")]
+    {
+        let (sandbox, job) = (Sandbox::new(), Job::new());
+        let open = || Connection::open_with_flags(sandbox.path("t.db"), flags).unwrap();
+        let (holder, waiter) = (open(), open());
+        holder.execute_batch("CREATE TABLE t (x)").unwrap();
+        waiter.busy_timeout(Duration::from_secs(60)).unwrap();
+        jobend::sqlite::attach(&waiter, &job).unwrap();
+        waiter.execute_batch(before).unwrap();
+        holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
+        job.set_time_limit(Some(Duration::from_millis(50)));
+        let wait = thread::spawn(move || state(waiter.execute_batch("DELETE FROM t")));
+        assert_eq!(wait.join().unwrap(), ENDED);
+    }
+}
+
+#[test]
+fn a_blob_that_was_written_without_an_error_is_stored_and_the_next_is_refused() {
+    let job = Job::new();
+    let (db, session) = attached(&job);
+    db.execute_batch("INSERT INTO t VALUES (zeroblob(1))").unwrap();
+    let is_written = |byte, meanwhile: &dyn Fn()| write_blob(&db, byte, meanwhile);
+    assert!(is_written(b'a', &|| _ = job.request_end(Mode::Controlled)));
+    assert!(!is_written(b'b', &|| ()));
+    assert_eq!(session.last_sqlstate(), ENDED);
+    assert_eq!(number(&db, "SELECT x = CAST('a' AS BLOB) FROM t"), 1);
+    session.cleanup();
+    assert!(is_written(b'c', &|| ()));
+    assert_eq!(number(&db, "SELECT x = CAST('c' AS BLOB) FROM t"), 1);
 }
 
 #[test]

@@ -7,30 +7,43 @@
 //! - the trace hook refuses a write or a COMMIT as it starts;
 //! - the progress handler stops what runs long;
 //! - the commit hook vetoes whatever got past them;
-//! - the [patrol](super::patrol) interrupts a statement that calls no hook;
-//! - [`lock_wait`](super::lock_wait) wakes one that waits for a lock.
+//! - the [patrol] interrupts a statement that calls no hook;
+//! - [`lock_wait`] wakes one that waits for a lock.
 //!
 //! SQLite runs one hook at a time, so the atomics here need no ordering.
 
+mod attached;
+mod hooks;
+mod lock_wait;
+mod patrol;
 mod progress;
+mod shell;
+mod stops;
 mod trace;
+mod transaction;
+mod verb;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
-use super::Host;
-use super::lock_wait::Waits;
-use super::patrol::Patrol;
 use super::raw::{Db, Handle, Statement};
-use super::stops::{Means, Stops};
-use super::transaction::Transaction;
-use crate::end::SqlState;
+use crate::end::{Job, SqlState};
 use crate::functions::{Answer, Session};
+use lock_wait::Waits;
+use patrol::Patrol;
+use stops::{Means, Stops};
+use transaction::Transaction;
+
+pub(super) use attached::{Host, guards, install};
+pub(super) use lock_wait::last_guard;
+pub use shell::is_shell;
+pub(super) use shell::recognize;
+pub(crate) use stops::{explain, report_once};
 
 /// The opcodes between calls of the progress handler, and the least that a statement gets after an
 /// end: enough for a short read to finish, and for a loop to reach its own `raise_error`.
-pub(super) const PERIOD: u32 = 1000;
+const PERIOD: u32 = 1000;
 
 /// A cursor that holds a row may be paused, while the handler is called for a statement that has just
 /// halted. No statement runs this many opcodes between its last check and its return.
@@ -39,16 +52,16 @@ const CURSOR_PERIOD: u32 = 50 * PERIOD;
 pub(super) struct Guard {
     pub session: Arc<Session>,
     pub handle: Handle,
-    pub host: Host,
-    pub me: Weak<Self>,
-    pub patrol: Patrol,
-    pub waits: Waits,
-    pub stops: Stops,
+    /// The session's job, one pointer nearer.
+    job: Job,
+    is_foreign: bool,
+    me: Weak<Self>,
+    patrol: Patrol,
+    waits: Waits,
+    stops: Stops,
     /// The address of the statement that started last. It may be gone.
-    pub current: AtomicUsize,
+    current: AtomicUsize,
     transaction: Transaction,
-    /// Whether that statement was a plain one in an open transaction, with no end pending.
-    is_streaming: Flag,
     /// Whether a commit has been let through since that statement started.
     committed: Flag,
     /// Whether it has halted, which only a host without a progress handler says.
@@ -76,17 +89,17 @@ pub(super) struct Guard {
 }
 
 impl Guard {
-    pub fn new(db: Db<'_>, session: Arc<Session>, host: Host) -> Arc<Self> {
+    fn new(db: Db<'_>, handle: Handle, session: Arc<Session>, is_foreign: bool) -> Arc<Self> {
         let guard = Arc::new_cyclic(|me| Self {
-            handle: Handle::new(db),
-            host,
+            handle,
+            job: session.job().clone(),
+            is_foreign,
             me: me.clone(),
             patrol: Patrol::default(),
             waits: Waits::default(),
             stops: Stops::default(),
             current: 0.into(),
             transaction: Transaction::default(),
-            is_streaming: Flag::default(),
             committed: Flag::default(),
             alert: Flag::default(),
             traced: Flag::default(),
@@ -109,19 +122,19 @@ impl Guard {
 
     #[inline]
     fn is_at_rest(&self) -> bool {
-        !self.session.job().is_ending() && !self.alert.get()
+        !self.job.is_ending() && !self.alert.get()
     }
 
     /// Whether the end in force stops the work in hand.
-    pub fn is_stopping(&self) -> bool {
+    fn is_stopping(&self) -> bool {
         self.session.must_stop() || (self.late.get() && self.session.refuses_new_work())
     }
 
-    pub fn is_traced(&self) -> bool {
+    fn is_traced(&self) -> bool {
         self.traced.get()
     }
 
-    pub fn is_current(&self, statement: Statement<'_>) -> bool {
+    fn is_current(&self, statement: Statement<'_>) -> bool {
         statement.address() == self.current.load(Relaxed)
     }
 
@@ -130,36 +143,48 @@ impl Guard {
     }
 
     /// The job's end has been requested, or has tightened. This runs on any thread.
-    pub fn end_changed(&self) {
+    fn end_changed(&self) {
         self.waits.wake();
         self.start_patrol();
     }
 
-    /// The commit hook.
-    pub fn vetoes_commit(&self) -> bool {
-        let vetoes = !self.is_at_rest() && self.bars_writes();
+    /// Returns whether to veto it.
+    fn judge_commit(&self, db: Db<'_>) -> bool {
+        let vetoes = !self.is_at_rest() && self.bars_writes() && !self.spares_blob(db);
         if vetoes {
             self.note_stop(Means::Veto);
         } else {
             self.committed.set(true);
         }
-        self.is_streaming.set(false);
+        self.waits.set_streaming(false);
         self.transaction.left();
-        if self.session.job().is_ending() {
+        if self.job.is_ending() {
             self.alert.set(true);
             self.late.set(true);
         }
         vetoes
     }
 
+    /// Python and rusqlite drop the error of a blob's close, so a veto there would lose a write
+    /// that the program takes for done. The progress handler refuses the next blob as it opens.
+    fn spares_blob(&self, db: Db<'_>) -> bool {
+        let spares = db.open_statements().any(Statement::is_blob_writer)
+            && !self.transaction.is_broken()
+            && !self.struck.get();
+        if spares {
+            self.tighten(db);
+        }
+        spares
+    }
+
     /// Calls one of jobend's SQL functions, which may fail the statement or lift the guard.
-    pub fn around_call(&self, db: Db<'_>, function: impl FnOnce() -> Answer) -> Answer {
+    fn around_call(&self, db: Db<'_>, function: impl FnOnce() -> Answer) -> Answer {
         self.patrol.expect(false);
         // The trace hook would have settled this, so the host has it, and the commit is long past.
         if self.maybe_struck.take() && !self.traced.get() {
             self.note_strike(Means::Interrupt);
         }
-        let job = self.session.job();
+        let job = &self.job;
         let (was_bound, epoch) = (self.session.refuses_new_work(), job.epoch());
         let answer = function();
         let is_bound = self.session.refuses_new_work();
@@ -199,14 +224,14 @@ impl Guard {
     }
 
     /// Notes that the patrol or a cut lock wait fails a statement, and with it the transaction.
-    pub fn note_strike(&self, means: Means) {
+    fn note_strike(&self, means: Means) {
         self.alert.set(true);
         self.struck.set(true);
         self.note_stop(means);
     }
 
     /// The patrol is about to interrupt.
-    pub fn note_interrupt(&self) {
+    fn note_interrupt(&self) {
         if self.committed.get() || self.halted.get() {
             self.maybe_struck.set(true);
         } else {
@@ -215,7 +240,7 @@ impl Guard {
     }
 
     /// Returns whether the progress handler was called at every opcode already.
-    pub fn tighten(&self, db: Db<'_>) -> bool {
+    fn tighten(&self, db: Db<'_>) -> bool {
         db.set_progress(self, 1);
         self.tight.replace(true)
     }

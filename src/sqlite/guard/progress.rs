@@ -3,28 +3,19 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::stops::Means;
+use super::verb::Verb;
 use super::{CURSOR_PERIOD, Guard, PERIOD};
 use crate::sqlite::raw::{Db, Statement};
-use crate::sqlite::stops::Means;
-use crate::sqlite::verb::Verb;
 
 /// How long a statement that asks about ends gets to come round to asking again: some milliseconds.
 const PERIODS_TO_ASK: u32 = 500;
 
 impl Guard {
-    #[inline]
-    pub fn stops_statement(&self, db: Db<'_>) -> bool {
-        if self.is_at_rest() && !self.tight.get() {
-            self.patrol.be_patient();
-            return false;
-        }
-        self.judge_progress(db)
-    }
-
     /// SQLite also calls the handler after a statement has halted, and perhaps committed. To fail
     /// it then would report work that is done as undone, so only an open statement is ever stopped.
     #[cold]
-    fn judge_progress(&self, db: Db<'_>) -> bool {
+    pub(super) fn judge_progress(&self, db: Db<'_>) -> bool {
         let open = || db.open_statements().filter(|statement| statement.sql().is_some());
         let is_current = |statement: Statement<'_>| self.is_current(statement);
         if !self.traced.get() && self.tight.get() {
@@ -57,7 +48,9 @@ impl Guard {
                 statement.has_row() && (self.committed.get() || !is_current(statement));
             opcodes >= if may_be_paused { CURSOR_PERIOD } else { PERIOD }
         };
-        let stops = if self.refused.get() && open().any(is_current) {
+        let opens_blob = |blob: Statement<'_>| blob.is_blob_writer() && blob.is_in_first_step();
+        let is_refused = self.refused.get() && open().any(is_current);
+        let stops = if is_refused || db.open_statements().any(opens_blob) {
             true
         } else if !self.traced.get() && open().any(Statement::writes) {
             was_tight

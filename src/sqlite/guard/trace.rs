@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{CURSOR_PERIOD, Guard, ResetBySql};
+use super::stops::Means;
+use super::verb::Verb;
+use super::{CURSOR_PERIOD, Guard, ResetBySql, shell};
 use crate::end::reclaim;
 use crate::sqlite::raw::{Db, Sql, Statement};
-use crate::sqlite::stops::Means;
-use crate::sqlite::verb::Verb;
 
 /// The rows that a cursor may still return while other statements run between them.
 const CURSOR_ROWS: u32 = 100;
@@ -15,17 +15,14 @@ impl Guard {
     /// Lets a statement pass that follows another in an open transaction, where nothing that the
     /// guard follows can have changed. One-row statements have room for a few dozen instructions.
     #[inline(always)]
-    pub fn streams(&self, statement: Statement<'_>, is_plain: impl FnOnce() -> bool) -> bool {
-        let streams = self.is_streaming.get() && is_plain();
-        if streams {
-            self.current.store(statement.address(), Relaxed);
-            self.patrol.expect(false);
-        }
-        streams && self.is_at_rest() && !reclaim::is_due()
+    pub(super) fn joins_stream(&self, statement: Statement<'_>) -> bool {
+        self.current.store(statement.address(), Relaxed);
+        self.patrol.expect(false);
+        self.is_at_rest()
     }
 
     #[inline]
-    pub fn statement_starts(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
+    pub(super) fn note_start(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
         self.claim_thread();
         self.waits.note_start(db);
         reclaim::if_due();
@@ -34,18 +31,15 @@ impl Guard {
         self.maybe_struck.set(false);
         self.current.store(statement.address(), Relaxed);
         let (verb, in_transaction) = (Verb::of(sql), db.in_transaction());
-        if matches!(verb, Verb::Vacuum) {
-            self.waits.expect_schema_read();
-        }
         // A read that starts under an end gets its opcodes, and so is not for the patrol to hurry.
-        let is_owed_time = self.host.has_progress_handler && self.session.must_stop();
+        let is_owed_time = self.handle.has_progress_handler && self.session.must_stop();
         // The patrol hears of the statement before the flag is read, so that no end falls between.
         self.patrol.expect(self.is_opaque(db, statement, &verb) && !is_owed_time);
         let is_at_rest = self.is_at_rest();
         let may_stream = matches!(verb, Verb::Other | Verb::Query)
             && in_transaction
-            && self.host.has_progress_handler;
-        self.is_streaming.set(may_stream && is_at_rest);
+            && self.handle.has_progress_handler;
+        self.waits.set_streaming(may_stream && is_at_rest);
         if is_at_rest {
             self.transaction.trust(in_transaction);
             self.transaction.follow(verb, in_transaction);
@@ -57,7 +51,7 @@ impl Guard {
     /// Whether the statement may call no hook for a long time, and an interrupt would do no harm.
     #[inline]
     fn is_opaque(&self, db: Db<'_>, statement: Statement<'_>, verb: &Verb) -> bool {
-        if !self.host.has_progress_handler {
+        if !self.handle.has_progress_handler {
             return matches!(verb, Verb::Query | Verb::Vacuum | Verb::Other);
         }
         // To look for cursors is cheap only beside the cost of preparing a statement.
@@ -75,7 +69,7 @@ impl Guard {
     #[cold]
     fn admit(&self, db: Db<'_>, statement: Statement<'_>, verb: Verb) {
         let in_transaction = db.in_transaction();
-        let job = self.session.job();
+        let job = &self.job;
         if !in_transaction {
             self.transaction.take_up_again(job.is_ending());
         }
@@ -88,7 +82,7 @@ impl Guard {
         if self.struck.take() && in_transaction {
             self.transaction.doom();
         }
-        if !self.session.job().is_ending() && !self.transaction.is_broken() {
+        if !self.job.is_ending() && !self.transaction.is_broken() {
             self.transaction.follow(verb, in_transaction);
             return self.rest(db);
         }
@@ -109,6 +103,11 @@ impl Guard {
         self.transaction.follow(verb, in_transaction);
         if statement.writes() && self.bars_writes() {
             self.refuse_write(db, statement);
+        } else if self.transaction.is_broken()
+            && statement.sql().is_some_and(shell::finishes_a_dump)
+        {
+            self.note_stop(Means::Interrupt);
+            db.interrupt();
         } else if self.is_stopping() {
             self.watch_read(db, statement);
         }
@@ -135,7 +134,10 @@ impl Guard {
             self.explain_broken_transaction();
         }
         self.refused.set(true);
-        if self.host.has_progress_handler && has_other_cursor(db, statement) {
+        if shell::is_shell() {
+            shell::note_refusal(statement);
+        }
+        if self.handle.has_progress_handler && has_other_cursor(db, statement) {
             // An interrupt would stick, and fail the clean-up too. A new period counts from the
             // next statement on, so this one may run, but it cannot commit.
             self.patrol.stand_down();
@@ -157,10 +159,10 @@ impl Guard {
         if !has_other_cursor {
             self.cursor_rows.store(0, Relaxed);
         }
-        if has_other_cursor && self.host.has_progress_handler && !self.handle.has_mutex {
+        if has_other_cursor && self.handle.has_progress_handler && !self.handle.has_mutex() {
             self.patrol.stand_down();
         } else {
-            if self.host.has_progress_handler {
+            if self.handle.has_progress_handler {
                 self.patrol.be_patient();
             }
             self.start_patrol();
@@ -168,7 +170,7 @@ impl Guard {
     }
 
     /// Called for a query's first row and for all rows under an end.
-    pub fn row_returned(&self, db: Db<'_>, statement: Statement<'_>) {
+    pub(super) fn note_row(&self, db: Db<'_>, statement: Statement<'_>) {
         if !self.traced.get() {
             self.patrol.be_patient();
             return db.set_trace(self, false);
@@ -181,7 +183,7 @@ impl Guard {
         {
             return;
         }
-        if self.host.has_progress_handler {
+        if self.handle.has_progress_handler {
             self.opcodes.store(CURSOR_PERIOD, Relaxed);
             self.tighten(db);
         } else {
@@ -190,8 +192,7 @@ impl Guard {
         }
     }
 
-    /// Called only in a host that has no progress handler.
-    pub fn statement_halted(&self, statement: Statement<'_>) {
+    pub(super) fn note_halt(&self, statement: Statement<'_>) {
         if self.maybe_struck.take() && !self.committed.get() {
             // Something ran after all: an older cursor, or a statement that was prepared again.
             self.note_strike(Means::Interrupt);

@@ -8,9 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rusqlite::{ErrorCode, ffi};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::guard::Guard;
-use super::lock_wait;
-use crate::end::{Job, SqlError, lock};
+use super::{Guard, lock_wait, shell};
+use crate::end::{Job, SqlError, exit, lock};
 
 /// How the guard failed a statement, which decides the error that SQLite gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,10 +46,13 @@ impl Guard {
     /// Records that the guard is about to fail a statement.
     pub(super) fn note_stop(&self, means: Means) {
         self.patrol.stand_down();
-        let (job, error) = (self.session.job().clone(), self.session.stop_error());
+        let (job, error) = (self.job.clone(), self.session.stop_error());
         let epoch = job.epoch();
-        if self.host.is_foreign {
+        if self.is_foreign {
             report_once(&job, &error);
+        }
+        if shell::is_shell() {
+            exit::forbid_success();
         }
         let mut stop = lock(&self.stops.0);
         let (vetoed, cut_wait) =
@@ -59,16 +61,25 @@ impl Guard {
             (vetoed || means == Means::Veto, cut_wait || means == Means::CutWait);
         *stop = Some(Stop { error, job, epoch, vetoed, cut_wait });
         let mut latest = lock(&LATEST);
-        latest.retain(|earlier| earlier.job != *self.session.job());
+        latest.retain(|earlier| earlier.job != self.job);
         latest.truncate(JOBS_REMEMBERED - 1);
         latest.splice(..0, stop.clone());
+    }
+
+    /// Stops work that runs no statement, if the end in force refuses new work.
+    pub(in crate::sqlite) fn admit_other_work(&self) -> Result<(), SqlError> {
+        if !self.session.refuses_new_work() {
+            return Ok(());
+        }
+        self.note_stop(Means::Interrupt);
+        Err(self.session.stop_error())
     }
 
     /// Tells the author of a clean-up why it is refused although the guard is lifted.
     pub(super) fn explain_broken_transaction(&self) {
         static REPORTED: AtomicU64 = AtomicU64::new(u64::MAX);
-        let epoch = self.session.job().epoch();
-        if self.host.is_foreign && REPORTED.swap(epoch, Relaxed) != epoch {
+        let epoch = self.job.epoch();
+        if self.is_foreign && REPORTED.swap(epoch, Relaxed) != epoch {
             report("a transaction was stopped, so writes are refused until ROLLBACK or BEGIN");
         }
     }
@@ -100,8 +111,7 @@ pub(crate) fn explain(error: &rusqlite::Error) -> Option<SqlError> {
     let rusqlite::Error::SqliteFailure(error, message) = error else { return None };
     let guard = lock_wait::last_guard();
     let fits = |stop: &&Stop| {
-        stop.job.epoch() == stop.epoch
-            && guard.as_ref().is_none_or(|guard| stop.job == *guard.session.job())
+        stop.job.epoch() == stop.epoch && guard.as_ref().is_none_or(|guard| stop.job == guard.job)
     };
     let own = guard.as_ref().and_then(|guard| lock(&guard.stops.0).clone());
     let stop = own.or_else(|| lock(&LATEST).iter().find(fits).cloned())?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{End, Job, Mode, duration, lock};
+use crate::end::{End, Job, Mode, duration, lock};
 
 impl Job {
     /// Blocks until an end is pending.
@@ -27,7 +27,7 @@ impl Job {
                 return end;
             }
             state =
-                self.changed().wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0;
+                self.0.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 

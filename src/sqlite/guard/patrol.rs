@@ -10,10 +10,10 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::guard::Guard;
-use super::raw::Db;
+use super::Guard;
 use crate::end::lock;
 use crate::end::watcher::{self, Timer};
+use crate::sqlite::raw::Db;
 
 const PROMPTLY: Duration = Duration::from_micros(250);
 /// Where the patrol is all there is, it must give a short read the time to finish.
@@ -101,7 +101,7 @@ impl Guard {
     }
 
     fn patience_in(&self, manner: u8) -> Duration {
-        match (manner >= PATIENT, self.host.has_progress_handler) {
+        match (manner >= PATIENT, self.handle.has_progress_handler) {
             (true, _) => PATIENTLY,
             (false, true) => PROMPTLY,
             (false, false) => SOON,
@@ -122,7 +122,7 @@ impl Guard {
         let now = Instant::now();
         let again = match (round.began + self.patience()).checked_duration_since(now) {
             Some(left) => Some(left),
-            None if self.handle.has_mutex => self.look_through_mutex(round),
+            None if self.handle.has_mutex() => self.look_through_mutex(round),
             None => self.look_from_outside(round),
         };
         if let Some(wait) = again {
@@ -187,7 +187,7 @@ impl Guard {
         }
         let elapsed = round.began.elapsed();
         let has_worked = self.has_outworked_patience(round);
-        if !has_worked && (self.host.has_progress_handler || elapsed < PATIENTLY) {
+        if !has_worked && (self.handle.has_progress_handler || elapsed < PATIENTLY) {
             return Some((elapsed / 4).min(WHILE_ASLEEP));
         }
         self.strike();

@@ -1,119 +1,158 @@
 //! The declared scalar functions as SQLite functions.
-//!
-//! They use the C API because rusqlite's wrapper doubles the cost of a call in an inner loop.
-#![allow(unsafe_code)]
 
 use std::ffi::{CString, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
 use std::slice;
 use std::sync::Arc;
 
 use rusqlite::ffi::{self, sqlite3_context, sqlite3_value};
 
-use super::Attachment;
-use super::guard::Guard;
-use super::raw::Db;
-use crate::end::{Job, SqlError, SqlState};
-use crate::functions::{SCALARS, Scalar, Value};
+use super::{Db, Hooks, contained, created};
+use crate::end::Job;
+use crate::functions::{Answer, SCALARS, Scalar, Value};
 
 type Function = unsafe extern "C" fn(*mut sqlite3_context, c_int, *mut *mut sqlite3_value);
 
 /// Past this many arguments, one variadic function stands for all arities.
 const FIXED_ARITIES: usize = 8;
 
-struct Binding {
-    guard: Arc<Guard>,
-    /// The guard's job, two pointers nearer.
-    job: Job,
-    scalar: &'static Scalar,
-    _attachment: Arc<Attachment>,
+/// What a connection's functions call.
+pub(in crate::sqlite) trait Caller: Hooks {
+    fn job(&self) -> &Job;
+    /// SQL has been told that no end is pending. This must not panic.
+    fn note_asking(&self);
+    fn call(&self, db: Db<'_>, scalar: &Scalar, args: &[Value<'_>]) -> Answer;
 }
 
-pub(super) fn create_functions(db: Db<'_>, attachment: &Arc<Attachment>) -> rusqlite::Result<()> {
+struct Binding<C> {
+    caller: Arc<C>,
+    scalar: &'static Scalar,
+    _owned: Arc<Box<dyn Send + Sync>>,
+}
+
+/// `owned` is dropped with the last of the functions.
+pub(in crate::sqlite) fn create_functions<C: Caller>(
+    db: Db<'_>,
+    caller: &Arc<C>,
+    owned: Box<dyn Send + Sync>,
+) -> rusqlite::Result<()> {
+    let owned = Arc::new(owned);
     for &scalar in SCALARS {
         let name = CString::new(scalar.name)?;
         let trust = if scalar.innocuous { ffi::SQLITE_INNOCUOUS } else { ffi::SQLITE_DIRECTONLY };
         let function: Function = match &scalar.when_quiet {
-            Some(Value::Boolean(false)) => call_or_give::<0, false>,
-            Some(Value::Boolean(true)) => call_or_give::<1, false>,
-            Some(Value::Text(text)) if text == "0" => call_or_give::<0, true>,
-            _ => call,
+            Some(Value::Boolean(true)) if caller.job().is_process() => check_process::<C>,
+            Some(Value::Boolean(true)) => check::<C>,
+            Some(Value::Boolean(false)) => ask::<C, false>,
+            Some(Value::Text(text)) if text == "0" => ask::<C, true>,
+            _ => call::<C>,
         };
         let (least, most) = (*scalar.arity.start(), *scalar.arity.end());
         let arities = if most > FIXED_ARITIES { -1..=-1 } else { least as c_int..=most as c_int };
         for arity in arities {
-            let (guard, job) = (attachment.guard.clone(), attachment.guard.session.job().clone());
-            let binding = Box::new(Binding { guard, job, scalar, _attachment: attachment.clone() });
+            let binding = Binding { caller: caller.clone(), scalar, _owned: owned.clone() };
             // SAFETY: the functions expect a binding, which SQLite frees once, on failure too.
             let code = unsafe {
                 ffi::sqlite3_create_function_v2(
-                    db.as_ptr(),
+                    db.0,
                     name.as_ptr(),
                     arity,
                     ffi::SQLITE_UTF8 | trust,
-                    Box::into_raw(binding).cast(),
+                    Box::into_raw(Box::new(binding)).cast(),
                     Some(function),
                     None,
                     None,
-                    Some(free),
+                    Some(free::<Binding<C>>),
                 )
             };
-            if code != ffi::SQLITE_OK {
-                let cause = match code {
-                    ffi::SQLITE_BUSY => "it exists already, and a statement is open",
-                    _ => ffi::code_to_str(code),
-                };
-                let message = format!("cannot create {}(): {cause}", scalar.name);
-                return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(code), Some(message)));
-            }
+            created(scalar.name, code)?;
         }
     }
     Ok(())
 }
 
-unsafe extern "C" fn free(binding: *mut c_void) {
-    // SAFETY: this is the box that `create_functions` gave away.
-    let binding = unsafe { Box::from_raw(binding.cast::<Binding>()) };
-    let _ = catch_unwind(AssertUnwindSafe(|| drop(binding)));
+/// # Safety
+/// `boxed` must be a `Box<T>` that was given away.
+pub(super) unsafe extern "C" fn free<T>(boxed: *mut c_void) {
+    // SAFETY: by the caller's promise.
+    let boxed = unsafe { Box::from_raw(boxed.cast::<T>()) };
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(boxed)));
 }
 
-/// The inner-loop form of a function whose answer is `DIGIT` while the session is quiet.
-unsafe extern "C" fn call_or_give<const DIGIT: u8, const AS_TEXT: bool>(
+/// # Safety
+/// `context` must be that of a call in progress to one of the functions for `C`.
+#[inline(always)]
+unsafe fn binding<'a, C>(context: *mut sqlite3_context) -> &'a Binding<C> {
+    // SAFETY: such a function's user data is a binding.
+    unsafe { &*ffi::sqlite3_user_data(context).cast() }
+}
+
+/// The inner-loop form of a function that is true while the job is quiet, and otherwise fails as
+/// the guard would.
+unsafe extern "C" fn check<C: Caller>(
     context: *mut sqlite3_context,
     _: c_int,
     _: *mut *mut sqlite3_value,
 ) {
-    // SAFETY: SQLite passes a live context, whose user data is a binding. The digit is static.
+    // SAFETY: SQLite is calling one of our functions.
     unsafe {
-        let Binding { guard, job, .. } = &*ffi::sqlite3_user_data(context).cast();
-        if !job.is_quiet() {
-            return call(context, 0, std::ptr::null_mut());
+        match binding::<C>(context).caller.job().is_quiet() {
+            true => ffi::sqlite3_result_int64(context, 1),
+            false => call::<C>(context, 0, null_mut()),
         }
-        guard.patrol.note_asking();
-        if AS_TEXT {
-            let digit = const { &[b'0' + DIGIT, 0] };
-            ffi::sqlite3_result_text(context, digit.as_ptr().cast(), 1, ffi::SQLITE_STATIC());
-        } else {
-            ffi::sqlite3_result_int(context, DIGIT.into());
+    }
+}
+
+/// As [`check`], for the one job that can be found without a call to SQLite.
+unsafe extern "C" fn check_process<C: Caller>(
+    context: *mut sqlite3_context,
+    _: c_int,
+    _: *mut *mut sqlite3_value,
+) {
+    // SAFETY: SQLite is calling one of our functions.
+    unsafe {
+        match Job::process_if_made().is_some_and(Job::is_quiet) {
+            true => ffi::sqlite3_result_int64(context, 1),
+            false => call::<C>(context, 0, null_mut()),
+        }
+    }
+}
+
+/// The inner-loop form of a function that is 0 while the job is quiet.
+unsafe extern "C" fn ask<C: Caller, const AS_TEXT: bool>(
+    context: *mut sqlite3_context,
+    _: c_int,
+    _: *mut *mut sqlite3_value,
+) {
+    // SAFETY: SQLite is calling one of our functions. The text is static.
+    unsafe {
+        let caller = &binding::<C>(context).caller;
+        if !caller.job().is_quiet() {
+            return call::<C>(context, 0, null_mut());
+        }
+        caller.note_asking();
+        match AS_TEXT {
+            true => ffi::sqlite3_result_text(context, c"0".as_ptr(), 1, ffi::SQLITE_STATIC()),
+            false => ffi::sqlite3_result_int64(context, 0),
         }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn call(
+unsafe extern "C" fn call<C: Caller>(
     context: *mut sqlite3_context,
     count: c_int,
     values: *mut *mut sqlite3_value,
 ) {
-    // SAFETY: SQLite passes a live context, whose user data is a binding, and `count` values.
+    // SAFETY: SQLite is calling one of our functions, with `count` values.
     unsafe {
-        let Binding { guard, scalar, .. } = &*ffi::sqlite3_user_data(context).cast();
-        let answer = catch_unwind(AssertUnwindSafe(|| {
+        let Binding { caller, scalar, .. } = binding::<C>(context);
+        let answer = contained(|| {
             let args: Vec<_> = (0..count as usize).map(|at| read(*values.add(at))).collect();
-            guard.around_call(guard.handle.db(), || scalar.invoke(&guard.session, &args))
-        }));
-        let bug = |_| Err(SqlError::new(SqlState::SYSTEM_ERROR, "jobend has panicked"));
-        match answer.unwrap_or_else(bug) {
+            caller.call(caller.handle().db(), scalar, &args)
+        });
+        match answer {
             Ok(value) => write(context, &value),
             Err(error) => {
                 let text = error.to_string();

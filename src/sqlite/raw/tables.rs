@@ -1,18 +1,14 @@
 //! The declared table functions as eponymous virtual tables.
-//!
-//! They use the C API because rusqlite's traits for this differ between the versions that we take.
-#![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
 use rusqlite::ffi::{self, SQLITE_ERROR, SQLITE_OK, sqlite3_vtab, sqlite3_vtab_cursor};
 
-use super::calls::{read, write};
-use super::raw::Db;
-use crate::end::{SqlError, SqlState};
+use super::functions::{free, read, write};
+use super::{Db, contained, created};
+use crate::end::SqlError;
 use crate::functions::{Filter, Rows, Session, TABLES, Table, Type, Value};
 
 /// A plan's number has a bit for each argument given, and above those the hinted column plus one.
@@ -55,31 +51,23 @@ static MODULE: ffi::sqlite3_module = ffi::sqlite3_module {
     ..unsafe { mem::zeroed() }
 };
 
-pub(super) fn create_tables(db: Db<'_>, session: &Arc<Session>) -> rusqlite::Result<()> {
+pub(in crate::sqlite) fn create_tables(db: Db<'_>, session: &Arc<Session>) -> rusqlite::Result<()> {
     for &table in TABLES {
         let name = CString::new(table.name)?;
         let binding = Box::into_raw(Box::new(Binding { session: session.clone(), table }));
         // SAFETY: the module expects a binding, which SQLite frees once, on failure too.
         let code = unsafe {
             ffi::sqlite3_create_module_v2(
-                db.as_ptr(),
+                db.0,
                 name.as_ptr(),
                 &MODULE,
                 binding.cast(),
-                Some(free),
+                Some(free::<Binding>),
             )
         };
-        if code != SQLITE_OK {
-            let message = format!("cannot create {}(): {}", table.name, ffi::code_to_str(code));
-            return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(code), Some(message)));
-        }
+        created(table.name, code)?;
     }
     Ok(())
-}
-
-unsafe extern "C" fn free(binding: *mut c_void) {
-    // SAFETY: this is the box that `create_tables` gave away.
-    drop(unsafe { Box::from_raw(binding.cast::<Binding>()) });
 }
 
 unsafe extern "C" fn connect(
@@ -225,13 +213,12 @@ unsafe fn advance(
     // SAFETY: SQLite uses a cursor and its table on one thread at a time.
     let (table, cursor) =
         unsafe { (&mut *(*cursor).pVtab.cast::<VirtualTable>(), &mut *cursor.cast::<Cursor>()) };
-    let moved = catch_unwind(AssertUnwindSafe(|| {
+    let moved = contained(|| {
         first(cursor, &table.binding)?;
         cursor.rowid += 1;
         cursor.rows.next().transpose().map(|row| cursor.row = row)
-    }));
-    let bug = |_| Err(SqlError::new(SqlState::SYSTEM_ERROR, "jobend has panicked"));
-    let Err(error) = moved.unwrap_or_else(bug) else { return SQLITE_OK };
+    });
+    let Err(error) = moved else { return SQLITE_OK };
     table.binding.session.note_failure(error.state);
     let text = format!("{error}\0");
     // SAFETY: SQLite frees the message, so it comes from SQLite's allocator.

@@ -6,19 +6,25 @@
 //! - Within one epoch the mode only rises and the deadline only draws nearer.
 //! - Subscribers run with no lock held.
 
+mod config;
+mod subscribe;
+mod wait;
+
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use once_cell::sync::OnceCell;
 
 use super::exit::{Hook, Owner};
-use super::settings::{self, Setting, Settings};
+use super::settings::Settings;
 use super::watcher::{self, Timer};
-use super::{End, Mode, Reason, Request, SqlError, lock, reclaim, signals};
+use super::{End, Mode, Reason, Request, SqlError, fork, lock, signals};
+use subscribe::Subscriber;
+pub use subscribe::Subscription;
 
 static PROCESS: OnceCell<Job> = OnceCell::new();
 
@@ -43,8 +49,6 @@ struct Shared {
     state: Mutex<State>,
     changed: Condvar,
 }
-
-type Subscriber = Arc<dyn Fn(&End) + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -73,7 +77,7 @@ impl Job {
     ///
     /// It hears no signal until [`listen`](Self::listen) is called. It fails if a variable is bad.
     pub fn process() -> Result<&'static Self, SqlError> {
-        signals::handle_forks();
+        fork::prepare();
         PROCESS.get_or_try_init(|| {
             let job = Self::new();
             let mut state = job.state();
@@ -111,7 +115,7 @@ impl Job {
         self.end_in(&mut self.state())
     }
 
-    pub(super) fn end_in(&self, state: &mut State) -> Option<End> {
+    fn end_in(&self, state: &mut State) -> Option<End> {
         if self.mode() > state.end.as_ref().map(|end| end.mode)
             && let (Some(mode), Some(signal)) = (self.mode(), signals::raised_by())
         {
@@ -141,98 +145,6 @@ impl Job {
         true
     }
 
-    /// Makes SIGTERM, or the signals set under `signals`, end this job.
-    ///
-    /// The process then outlives the signal. A handler that it had before still runs.
-    pub fn listen(&self) -> Result<(), SqlError> {
-        let Settings { signals, signal_mode, .. } = self.state().settings.clone();
-        signals::listen(self, signals, signal_mode)?;
-        let mut state = self.state();
-        let is_first = !std::mem::replace(&mut state.listening, true);
-        let owner = state.owner;
-        drop(state);
-        if is_first && owner != Owner::Command {
-            reclaim::start(owner == Owner::Host);
-        }
-        self.0.listens_when_asked.store(false, Ordering::Relaxed);
-        Ok(())
-    }
-
-    /// Makes the process exit with 75 at the deadline of any end that is requested from now on.
-    pub fn exit_at_deadline(&self) {
-        self.state().owner = Owner::Command;
-    }
-
-    /// Makes this the job of a program that has loaded jobend as an extension.
-    ///
-    /// Such a job listens once SQL asks about ends, and exits at the deadline where the host would
-    /// otherwise ignore an operator or outlive a fatal signal.
-    #[doc(hidden)]
-    pub fn adopt_host(&self) -> Result<(), SqlError> {
-        let mut state = self.state();
-        if state.owner != Owner::Program {
-            return Ok(());
-        }
-        state.owner = Owner::Host;
-        self.0.listens_when_asked.store(!state.listening, Ordering::Relaxed);
-        drop(state);
-        let handles_ends = ["JOBEND_GRACE", "JOBEND_JOB"].into_iter().find_map(settings::variable);
-        handles_ends.map_or(Ok(()), |_| self.listen())
-    }
-
-    /// Reads a setting, as `job_config(key)` does.
-    pub fn config(&self, key: &str) -> Result<String, SqlError> {
-        Ok(self.state().settings.get(key.parse()?))
-    }
-
-    /// Changes `grace`, `signals`, `signal_mode`, `time_limit` (counted from now), or the `guard`
-    /// of connections yet to be attached.
-    pub fn set_config(&self, key: &str, value: &str) -> Result<(), SqlError> {
-        let setting = key.parse()?;
-        let mut state = self.state();
-        state.settings.set(setting, value)?;
-        match setting {
-            Setting::TimeLimit => self.start_time_limit(&mut state),
-            Setting::Signals | Setting::SignalMode if state.listening => {
-                drop(state);
-                return self.listen();
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Sets the delay of signals, limits and requests that name none.
-    pub fn set_grace(&self, grace: Duration) {
-        self.state().settings.grace = grace;
-    }
-
-    /// Requests a controlled end `limit` from now, in place of any earlier limit.
-    pub fn set_time_limit(&self, limit: Option<Duration>) {
-        let mut state = self.state();
-        state.settings.time_limit = limit;
-        self.start_time_limit(&mut state);
-    }
-
-    /// Calls `subscriber` when an end is requested and each time it tightens, until the
-    /// subscription is dropped. If one is pending already, it is called at once.
-    ///
-    /// It runs on the thread that made the change, which may be the one that keeps deadlines, so
-    /// it must not block.
-    pub fn on_change(&self, subscriber: impl Fn(&End) + Send + Sync + 'static) -> Subscription {
-        let subscriber: Subscriber = Arc::new(subscriber);
-        let mut state = self.state();
-        state.next_subscriber += 1;
-        let id = state.next_subscriber;
-        state.subscribers.insert(id, subscriber.clone());
-        let pending = self.end_in(&mut state);
-        drop(state);
-        if let Some(end) = pending {
-            subscriber(&end);
-        }
-        Subscription { job: self.downgrade(), id }
-    }
-
     /// Runs `hook` just before an exit at the deadline. All hooks together get 200 ms.
     #[cfg(feature = "registry")]
     pub(crate) fn before_exit(&self, hook: impl Fn() + Send + Sync + 'static) {
@@ -252,10 +164,6 @@ impl Job {
     /// Rises each time the job starts afresh, so that what was granted for one end lapses.
     pub(crate) fn epoch(&self) -> u64 {
         self.0.epoch.load(Ordering::Acquire)
-    }
-
-    pub(crate) fn guards_by_default(&self) -> bool {
-        self.state().settings.guard
     }
 
     /// Whether no end is pending and asking would change nothing, in one branch.
@@ -301,16 +209,6 @@ impl Job {
         state.unannounced = true;
     }
 
-    fn announce(&self, mut state: MutexGuard<'_, State>) {
-        let (true, Some(end)) = (std::mem::take(&mut state.unannounced), state.end.clone()) else {
-            return;
-        };
-        let subscribers: Vec<Subscriber> = state.subscribers.values().cloned().collect();
-        drop(state);
-        self.0.changed.notify_all();
-        subscribers.iter().for_each(|subscriber| subscriber(&end));
-    }
-
     fn advance(&self) {
         let mut state = self.state();
         if let Some(end) = &mut state.end {
@@ -321,14 +219,6 @@ impl Job {
             }
         }
         self.announce(state);
-    }
-
-    fn start_time_limit(&self, state: &mut State) {
-        state.time_limit = state.settings.time_limit.map(|limit| {
-            self.at(Instant::now() + limit.min(super::duration::LONGEST), |job| {
-                job.request_end(Reason::TimeLimit);
-            })
-        });
     }
 
     /// A timer that keeps no job alive.
@@ -369,20 +259,17 @@ impl Job {
     }
 
     /// Async-signal-safe.
-    pub(super) fn process_if_made() -> Option<&'static Self> {
+    #[inline]
+    pub(crate) fn process_if_made() -> Option<&'static Self> {
         PROCESS.get()
     }
 
-    pub(super) fn is_process(&self) -> bool {
+    pub(crate) fn is_process(&self) -> bool {
         PROCESS.get() == Some(self)
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.0.state)
-    }
-
-    pub(super) fn changed(&self) -> &Condvar {
-        &self.0.changed
     }
 
     pub(super) fn downgrade(&self) -> WeakJob {
@@ -418,21 +305,5 @@ impl WeakJob {
 
     pub(super) fn is_gone(&self) -> bool {
         self.0.strong_count() == 0
-    }
-}
-
-/// Keeps a subscriber of [`Job::on_change`] subscribed.
-#[must_use = "dropping it unsubscribes"]
-pub struct Subscription {
-    job: WeakJob,
-    id: u64,
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        if let Some(job) = self.job.upgrade() {
-            // The subscriber may own subscriptions, so it is dropped after the lock.
-            let _subscriber = job.state().subscribers.remove(&self.id);
-        }
     }
 }
