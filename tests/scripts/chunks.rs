@@ -227,6 +227,16 @@ fn statements_that_would_differ_in_chunks_are_refused_before_anything_runs() {
             "WITH part AS (SELECT k FROM source WHERE rowid IN_CHUNK) INSERT INTO t SELECT a.k FROM part a, part b",
             "used once",
         ),
+        (
+            "rowid",
+            "UPDATE source SET k = p.k FROM source AS p WHERE p.rowid = source.rowid - 1 AND source.rowid IN_CHUNK",
+            "a join reads source.k",
+        ),
+        (
+            "rowid",
+            "UPDATE source SET k = old FROM (SELECT a.rowid AS id, b.k AS old FROM source a JOIN source b ON b.rowid = a.rowid - 1 WHERE a.rowid IN_CHUNK) WHERE id = source.rowid",
+            "a join reads source.k",
+        ),
         ("k", "DELETE FROM source WHERE k IN_CHUNK", "has no index"),
     ] {
         with_statement(key, statement).go(&[]).exits(2).says(cause);
@@ -257,6 +267,14 @@ fn statements_that_keep_to_their_chunk_give_what_they_give_in_one_go() {
             "WITH top AS (SELECT max(k) AS m FROM source), part (k) AS (SELECT k FROM source WHERE rowid IN_CHUNK) INSERT INTO t SELECT m - part.k FROM part, top",
         ),
         ("rowid", "DELETE FROM other WHERE k IN (SELECT k FROM source WHERE rowid IN_CHUNK)"),
+        (
+            "rowid",
+            "UPDATE source SET k = p.g FROM source AS p WHERE p.rowid = source.rowid - 1 AND source.rowid IN_CHUNK",
+        ),
+        (
+            "rowid",
+            "UPDATE source SET k = new FROM (SELECT a.rowid AS id, a.k * 2 AS new FROM source a WHERE a.rowid IN_CHUNK) WHERE id = source.rowid",
+        ),
         (
             "rowid",
             "BEGIN; UPDATE source SET k = -k WHERE k IS DISTINCT FROM 1 AND rowid IN_CHUNK; COMMIT",

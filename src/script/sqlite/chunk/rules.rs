@@ -113,7 +113,8 @@ impl Rules<'_> {
         if !flow.contains(&None) {
             return Err("the CTE that holds the bounds must be used in a plain FROM or JOIN".into());
         }
-        self.check_feedback(&flow)
+        self.check_feedback(&flow)?;
+        self.check_self_join()
     }
 
     fn has_key_name(&self, at: usize) -> bool {
@@ -307,6 +308,37 @@ impl Rules<'_> {
                 return Err(format!(
                     "a subquery reads {}, which each chunk changes: keep its answer in a table in an earlier step",
                     table.1
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Through a join to its own table, an UPDATE would read what the chunk before has set.
+    fn check_self_join(&self) -> Verdict {
+        let sql = self.sql;
+        if !sql.inside(None).any(|at| sql.is(at, &["UPDATE"]) && !sql.follows(at, &["DO"])) {
+            return Ok(());
+        }
+        for ((_, table), column) in &self.effects.updates {
+            let sources = sql.sources_named(table);
+            // At the top, the table that is updated is a source too.
+            let is_joined = |&&at: &&usize| {
+                let query = sql.query_of(at);
+                query.is_none()
+                    || sources.iter().any(|&other| other != at && sql.query_of(other) == query)
+            };
+            let reads_column = |&source: &usize| {
+                let alias = sql.tokens.get(source + 1 + usize::from(sql.is(source + 1, &["AS"])));
+                alias.is_some_and(|alias| {
+                    sql.tokens.windows(3).any(|name| {
+                        name[0].names(&alias.unquoted()) && name[1].is(".") && name[2].names(column)
+                    })
+                })
+            };
+            if sources.iter().filter(is_joined).any(reads_column) {
+                return Err(format!(
+                    "a join reads {table}.{column}, which each chunk changes: keep the old values in a table in an earlier step"
                 ));
             }
         }
