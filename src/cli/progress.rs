@@ -97,6 +97,7 @@ impl Observer for Progress {
                 ));
             }
             _ if self.is_quiet => {}
+            Event::Rebuilding => say("rebuilding the TEMP tables of the unfinished run"),
             Event::StepStarted(step) if self.is_terminal => {
                 self.label = format!("step {}", step.label())
             }

@@ -91,6 +91,10 @@ impl<'a> Recorder<'a> {
 impl Observer for Recorder<'_> {
     fn notice(&mut self, event: &Event<'_>) {
         self.progress.notice(event);
+        if matches!(event, Event::Rebuilding) {
+            // The resume may yet be refused.
+            return;
+        }
         let (journal, context) = (&self.journal, self.context);
         let had_begun = std::mem::replace(&mut self.tally.has_begun, true);
         match *event {

@@ -10,6 +10,8 @@ pub(crate) enum Event<'a> {
     AlreadyFinished(&'a Header),
     /// `--restart` has given up this run.
     Abandoned(&'a Checkpoint),
+    /// A resume is about to make TEMP tables again, which may take as long as it did the first time.
+    Rebuilding,
     /// The run finishes this earlier one, which may have had nothing left to do but exit.
     Resuming(&'a Checkpoint),
     StepStarted(&'a Step),

@@ -42,7 +42,7 @@ fn files_as_people_save_them_give_the_clean_result() {
 fn files_that_would_be_misread_get_their_line_and_cause() {
     let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (file, causes) in [
-        (format!("{CLEAN}3\n").into_bytes(), ["in.csv:4: this row has 1 fields"; 2]),
+        (format!("{CLEAN}3\n").into_bytes(), ["in.csv:4: this row has 1 field and"; 2]),
         (format!("{CLEAN}3,a,b\n").into(), ["in.csv:4: this row has 3 fields"; 2]),
         (
             format!("{CLEAN}3,a,\n").into(),
@@ -190,10 +190,10 @@ fn import_sales(rows: &str) -> (Fixture, Finished) {
 fn units_totals_and_formatted_numbers_are_not_loaded_into_number_columns() {
     let rows = "a,2027-01-02,1,0.1\nb,2027-01-03,2,0.2\n";
     for (file, cause) in [
-        (format!(",,pcs,EUR\n{rows}"), "in.csv:2: `pcs` is no number, and column units is for"),
-        (format!("{rows},,Total,0.3\n"), "in.csv:4: `Total` is no number"),
-        (format!("{rows}c,,1,\"1,250.5\"\n"), "in.csv:4: `1,250.5` is no number"),
-        (format!("{rows}c,,1,inf\n"), "in.csv:4: `inf` is no number"),
+        (format!(",,pcs,EUR\n{rows}"), "in.csv:2: `pcs` in column units is no number"),
+        (format!("{rows},,Total,0.3\n"), "in.csv:4: `Total` in column units is no"),
+        (format!("{rows}c,,1,\"1,250.5\"\n"), "in.csv:4: `1,250.5` in column price is no"),
+        (format!("{rows}c,,1,inf\n"), "in.csv:4: `inf` in column price is no"),
         (format!("{rows}Total,,3,\n"), "in.csv:4: this row holds the totals"),
         (format!("{rows},Grand total:,,0.30\n"), "in.csv:4: this row holds the totals"),
     ] {

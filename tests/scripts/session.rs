@@ -135,3 +135,14 @@ fn a_temp_table_that_has_served_its_purpose_is_no_obstacle() {
          DROP TABLE source; {GATE} DROP TABLE t;",
     );
 }
+
+#[test]
+fn a_resume_says_that_it_rebuilds_temp_tables_before_it_does() {
+    let job = Fixture::gated(
+        "",
+        "CREATE TEMP TABLE x AS SELECT 1; CREATE TABLE t AS SELECT * FROM x; {GATE}",
+    );
+    assert!(
+        job.stop_and_resume().exits(0).stderr.starts_with("jobend: rebuilding the TEMP tables")
+    );
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Pass;
 use crate::script::checkpoint::{Checkpoint, Header, Record, cannot_resume};
-use crate::script::sqlite::Chunker;
+use crate::script::sqlite::{Chunker, has_temp_objects};
 use crate::script::text::{Body, Command, Item, Reader, mentions};
 use crate::script::{Error, Event, Step};
 
@@ -23,6 +23,9 @@ impl Pass<'_> {
         self.refuse_changes(records)?;
         let partial = records.last().filter(|last| last.chunk.is_some());
         self.done = records.len() - usize::from(partial.is_some());
+        if self.engine.sqlite().is_ok() && has_temp_objects(records) {
+            self.observer.notice(&Event::Rebuilding);
+        }
         for (step, record) in steps.iter().zip(&records[..self.done]) {
             self.replay(step, record, items)?;
         }

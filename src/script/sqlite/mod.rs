@@ -32,6 +32,7 @@ pub(super) use chunk::Chunker;
 pub(crate) use files::{copy_database, locate};
 pub(crate) use raw::configure_library;
 pub(super) use raw::is_bare_name;
+pub(super) use replay::has_temp_objects;
 pub(super) use split::split;
 pub(crate) use stored::tally_rows;
 

@@ -40,6 +40,10 @@ fn is_replayed(record: &Record, index: usize) -> Result<bool, Error> {
     Ok(ranges.iter().any(|&(first, last)| (first..=last).contains(&index)))
 }
 
+pub(in crate::script) fn has_temp_objects(records: &[Record]) -> bool {
+    records.iter().any(|record| record.session.get("objects").is_some())
+}
+
 /// A replay may fail because its input is gone by now. The digests decide whether that matters.
 fn unless_stopped(replayed: Result<(), Error>) -> Result<(), Error> {
     match replayed {

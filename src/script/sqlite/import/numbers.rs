@@ -63,8 +63,14 @@ impl Numbers {
                 Field::Real(number) => number,
                 text => parse(batch.text(text).unwrap_or_default()).map_err(|text| {
                     let shown: String = text.chars().take(40).collect();
-                    let fix = if self.rows == 0 { "pass over a header or units with --skip" } else { "mend or remove the row" };
-                    format!("`{shown}` is no number, and column {name} is for numbers: {fix}, or declare the column TEXT")
+                    let fix = if self.rows == 0 {
+                        "use --skip if this is a header or units, mend the row"
+                    } else {
+                        "mend or remove the row"
+                    };
+                    format!(
+                        "`{shown}` in column {name} is no number: {fix}, or declare the column TEXT"
+                    )
                 })?,
             };
             // A total may be rounded to cents, and a long sum drifts.

@@ -63,6 +63,10 @@ pub(super) fn create_table(
     ))
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn is_name((text, name): (Option<&[u8]>, &String)) -> bool {
     text.is_some_and(|text| text.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
 }
@@ -132,7 +136,8 @@ impl Shape {
         let fits = count == columns
             || (count == columns + 1 && fields.clone().last().is_some_and(is_blank));
         if let Some(width) = self.width.filter(|&width| fits && width != count) {
-            return refuse(format!("this row has {count} fields and those above it have {width}"));
+            let count = counted(count, "field");
+            return refuse(format!("this row has {count} and those above it have {width}"));
         }
         if !fits {
             let other = fields
@@ -145,14 +150,13 @@ impl Shape {
                 Some((_, separator)) => {
                     format!(": if the separator is `{separator}`, say so with .separator")
                 }
-                None if self.width.is_none() && (count < 3 || columns < 3) => {
+                None if columns == 1 || (self.width.is_none() && count.min(columns) < 3) => {
                     ": if there is a title above the header, use --skip".into()
                 }
                 None => String::new(),
             };
-            return refuse(format!(
-                "this row has {count} fields and the table has {columns} columns{hint}"
-            ));
+            let (count, columns) = (counted(count, "field"), counted(columns, "column"));
+            return refuse(format!("this row has {count} and the table has {columns}{hint}"));
         }
         if columns > 1 && fields.clone().all(|text| text.is_some_and(<[u8]>::is_empty)) {
             let or_skip = if self.width.is_none() { ", or use --skip for a title" } else { "" };
