@@ -1,4 +1,4 @@
-//! The scripts in sql/, run as their comments say.
+//! The scripts in sql/ and in the manual, run as they say.
 
 use crate::Fixture;
 use crate::support::process::{Signal, wait_until};
@@ -16,9 +16,26 @@ fn the_nightly_job_stops_and_resumes() {
     job.go(&[&args[..], &["--raise-after=2:15"]].concat())
         .exits(75)
         .says("left: load, summarize, report");
-    assert_eq!(job.query("SELECT reason, (SELECT count(*) FROM sale) FROM audit"), "signal|1000");
+    assert_eq!(
+        job.query("SELECT reason, (SELECT count(*) FROM incoming) FROM audit"),
+        "signal|1000"
+    );
     assert!(job.go(&args).exits(0).stdout.starts_with("quarter,sales,revenue\n1,9000,"));
     assert_eq!(job.query("SELECT sum(sales) FROM quarter"), "36500");
+    assert!(!job.run(&["check", "job.sql", "--db", "job.db"]).exits(0).stdout.contains("warning"));
+}
+
+#[test]
+fn the_manuals_script_runs_night_after_night() {
+    let manual = include_str!("../../docs/scripts.md");
+    let job = Fixture::new(manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap());
+    job.write("in/lineitem.csv", "l_orderkey,l_quantity\n1,17\n");
+    job.go(&["--key", "mon", "--param", "day=mon", "--raise-after=1:15"]).exits(75);
+    for day in ["mon", "tue"] {
+        job.go(&["--key", day, "--param", &format!("day={day}")]).exits(0);
+    }
+    assert_eq!(job.query("SELECT * FROM fact"), "mon|1|17.0 tue|1|17.0");
+    assert_eq!(job.query("SELECT * FROM audit"), "mon|signal");
 }
 
 #[test]
