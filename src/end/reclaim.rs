@@ -5,9 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
-use super::{signals, watcher};
+use super::{signals, sys, watcher};
 
 /// A look is a system call, so statements in quick succession share one.
 const WHILE_BUSY: Duration = Duration::from_millis(10);
@@ -30,17 +28,11 @@ pub(super) fn start(is_host: bool) {
 fn keep_looking(pause: Duration, worked: Duration) {
     let look = move || {
         signals::reclaim();
-        let now = time_of_other_threads();
+        let now = sys::time_of_other_threads().unwrap_or_default();
         let has_worked = now.saturating_sub(worked) >= SOME_WORK;
         keep_looking(if has_worked { WHILE_BUSY } else { WHILE_IDLE.min(2 * pause) }, now);
     };
     watcher::at(Instant::now() + pause, look).detach();
-}
-
-fn time_of_other_threads() -> Duration {
-    let read = |clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default();
-    let own = read(ClockId::ThreadCPUTime);
-    read(ClockId::ProcessCPUTime).saturating_sub(own)
 }
 
 /// Called as a statement starts.

@@ -82,11 +82,22 @@ impl ThreadClock {
     }
 
     pub fn read(&self) -> Option<Duration> {
-        let (clock, mut time) = (self.0.load(Relaxed), libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: the call only fills `time`, and fails for a thread that has gone.
-        let is_read = clock != 0 && unsafe { libc::clock_gettime(clock as _, &mut time) } == 0;
-        is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        Some(self.0.load(Relaxed)).filter(|&clock| clock != 0).and_then(|clock| read(clock as _))
     }
+}
+
+/// The processor time of all the process's threads but this one.
+pub(in crate::end) fn time_of_other_threads() -> Option<Duration> {
+    let own = read(libc::CLOCK_THREAD_CPUTIME_ID)?;
+    Some(read(libc::CLOCK_PROCESS_CPUTIME_ID)?.saturating_sub(own))
+}
+
+/// rustix's counterpart looks for the vDSO by itself, which crashes a host under valgrind.
+fn read(clock: libc::clockid_t) -> Option<Duration> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills `time`, and fails for a thread that has gone.
+    let is_read = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// A file or pipe that the host has open for reading only. The host must not get to close it while
