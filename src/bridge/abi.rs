@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 /// Rises with every change to this file.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// An object of libjobend's. Any thread may use it, until it is given to its destructor.
 pub type Handle = *const c_void;
@@ -26,6 +26,7 @@ pub struct Bridge {
         arguments: Slice<'_, Cell<'_>>,
         Sink<'_>,
     ) -> bool,
+    pub refuses_new_work: unsafe extern "C" fn(session: Handle) -> bool,
     /// Makes the statement that the checks of one plan share.
     pub prepare: unsafe extern "C" fn(session: Handle, is_short: bool) -> Handle,
     pub finalize: unsafe extern "C" fn(statement: Handle),

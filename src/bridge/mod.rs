@@ -26,6 +26,7 @@ pub static BRIDGE: LazyLock<Bridge> = LazyLock::new(|| Bridge {
     open,
     close: release::<Arc<Session>>,
     call,
+    refuses_new_work,
     prepare,
     finalize: release::<Statement>,
     begin,
@@ -95,6 +96,11 @@ fn read(
         row?.iter().for_each(|value| sink.put(cell(value)));
     }
     Ok(())
+}
+
+unsafe extern "C" fn refuses_new_work(session: Handle) -> bool {
+    // SAFETY: the handle is one that `open` gave.
+    unsafe { &*session.cast::<Arc<Session>>() }.refuses_new_work()
 }
 
 unsafe extern "C" fn prepare(session: Handle, is_short: bool) -> Handle {

@@ -64,11 +64,34 @@ def test_a_wrong_number_of_arguments_is_named(sql: str) -> None:
         "CASE WHEN nullif(value, 3) < 0 THEN raise_error('x') ELSE true END",
         "CASE value > 5 WHEN true THEN raise_error_if(value < 3, '75001', 'x') ELSE true END",
         "raise_error_if(value > 5 AND value < 3, '75001', 'x')",
+        "CASE WHEN value >= 0 THEN true ELSE raise_error('row ' || value) END",
+        "raise_error_if(value < 0, '75001', 'x') AND raise_error_if(value > 9, '75001', 'y')",
+        "value >= 0 AND CASE WHEN IsJobEnd()='1' THEN raise_error('x') ELSE 'OK' END='OK'",
+        "value >= 0 AND raise_error_if(value >= 0 AND value < 0 - value, '75001', 'x')",
+        """CASE WHEN value < 0 THEN raise_error('x') ELSE true END
+            AND CASE WHEN value > 9 THEN raise_error('y') ELSE true END""",
+        "value >= 0 AND value || '' <> 'raise_error_if(value@0)'",
         "check_job_end(value, named_struct('a', 1))",
     ],
 )
 def test_nothing_is_raised_for_a_row_that_does_not_qualify(condition: str) -> None:
     assert rows(guarded(), f"SELECT count(*) FROM range(10) WHERE {condition}") == [(10,)]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "CASE WHEN value > 5 THEN raise_error_if(value < 3, '75001', 'x') ELSE true END",
+        "CASE WHEN value < 5 THEN true ELSE raise_error_if(value < 3, '75001', 'x') END",
+        "value > 5 AND raise_error_if(value < 3, '75001', 'x')",
+        "CASE WHEN value > 5 THEN CASE WHEN value < 3 THEN raise_error('x') ELSE true END END",
+        "value < 5 OR raise_error_if(value < 3, '75001', 'x')",
+        "value > 5 AND CASE WHEN value < 3 THEN raise_error('x') ELSE 1 END = 1",
+    ],
+)
+def test_a_check_that_would_be_made_on_other_rows_is_refused(condition: str) -> None:
+    with pytest.raises(Exception, match="SQLSTATE 0A000: DataFusion would make this check"):
+        rows(guarded(), f"SELECT count(*) FROM range(10) WHERE {condition}")
 
 
 def test_a_call_has_its_effect_once_for_each_row_and_sqlite_sees_it() -> None:

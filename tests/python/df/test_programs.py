@@ -60,6 +60,59 @@ query = ctx.sql("SELECT sum(slow(x)) FROM t")
     assert "\nreturning\n" in sandbox.stop(CONTEXT + program + NIGHTLY)
 
 
+PANICS = {
+    "while it reads": "SELECT lpad('x', value + 9223372036854770000) AS x FROM range(5000)",
+    "as it starts": """SELECT max(value) AS x FROM range(5000) GROUP BY value % 9
+        ORDER BY x DESC LIMIT 900000000000000000""",
+}
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.parametrize("when", PANICS)
+def test_a_panic_in_an_operator_is_an_exception(sandbox: Any, when: str, partitions: int) -> None:
+    program = f"""
+import datafusion, jobend_datafusion, pytest
+sql = {PANICS[when]!r}
+ctx = datafusion.SessionContext(datafusion.SessionConfig().with_target_partitions({partitions}))
+with pytest.raises(BaseException, match="capacity overflow") as stock:
+    ctx.sql(sql).collect()
+assert stock.typename == "PanicException"
+jobend_datafusion.register(ctx)
+on = "value = length(x || '') AND concat(value, x) > ''"
+probe = f"SELECT 1 FROM range(9) JOIN ({{sql}}) ON {{on}}"
+for work in (
+    ctx.sql(sql).collect,
+    ctx.sql(sql).collect_partitioned,
+    ctx.sql(probe).collect,
+    ctx.sql(f"SELECT max(md5(x || '')) FROM ({{sql}})").collect,
+    lambda: list(ctx.sql(sql)),
+    lambda: ctx.sql(sql).write_csv("out.csv"),
+    lambda: ctx.sql("EXPLAIN ANALYZE " + sql).collect(),
+):
+    with pytest.raises(Exception, match="capacity overflow"):
+        work()
+print(ctx.sql("SELECT count(*) AS n FROM range(5000)").to_pylist())
+"""
+    sandbox.environment["RUST_BACKTRACE"] = "0"
+    assert sandbox.run(program).startswith("[{'n': 5000}]")
+    assert not (sandbox.folder / "out.csv").exists()
+
+
+def test_a_block_that_swallows_its_stop_is_not_complete(sandbox: Any) -> None:
+    sandbox.stop(CONTEXT + NIGHTLY.replace("raise", "pass"))
+    assert sandbox.runs()[0]["state"] == "stopped"
+
+
+def test_a_forked_child_still_answers_what_needs_no_threads(sandbox: Any) -> None:
+    program = """
+if os.fork() == 0:
+    print(ctx.sql("SELECT 1 AS x").to_pylist(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert sandbox.run(CONTEXT + program).startswith("[{'x': 1}]")
+
+
 def test_an_operator_stops_a_job(sandbox: Any) -> None:
     child = sandbox.start_until_running(CONTEXT + NIGHTLY)
     sandbox.jobend("end", "nightly")

@@ -113,9 +113,62 @@ def test_results_and_operators_are_the_same(partitions: int) -> None:
         assert operators(contexts[1], sql) == operators(contexts[0], sql)
 
 
-def operators(context: SessionContext, sql: str) -> list[str]:
-    lines = context.sql(sql).execution_plan().display_indent().splitlines()
-    return [line.strip() for line in lines if "JobEndGuard" not in line]
+def operators(context: SessionContext, sql: str) -> list[tuple[str, str]]:
+    return rows(context, f"EXPLAIN {sql}")
+
+
+JOIN = "SELECT a.value, count(*) FROM range(9000) a JOIN range(9000) b USING (value) GROUP BY 1"
+
+
+def test_a_frame_explains_itself_as_it_did(capfd: pytest.CaptureFixture[str]) -> None:
+    printed = []
+    for context in stock(), guarded():
+        context.sql(JOIN).explain()
+        printed.append(capfd.readouterr().out)
+    assert "HashJoinExec" in printed[0]
+    assert printed[0] == printed[1]
+
+
+def test_a_frame_that_has_run_has_its_metrics() -> None:
+    frame = guarded().sql(JOIN)
+    frame.collect()
+    metrics = frame.execution_plan().collect_metrics()
+    assert [it.output_rows for name, it in metrics if name.startswith("HashJoin")] == [9000]
+
+
+@pytest.mark.parametrize("way", ["collect", "stream", "execute"])
+def test_those_who_ask_for_partitions_get_them(way: str) -> None:
+    context, parts = guarded(3), [list(range(start, start + 2000)) for start in (0, 5000, 9000)]
+    context.register_record_batches("t", [[pa.record_batch({"x": part})] for part in parts])
+    frame = context.sql("SELECT x FROM t WHERE md5(x || '') <> ''")
+    if way == "collect":
+        batches = frame.collect_partitioned()
+    else:
+        plan = frame.execution_plan()
+        streams = [context.execute(plan, index) for index in range(plan.partition_count)]
+        streams = streams if way == "execute" else frame.execute_stream_partitioned()
+        batches = [[batch.to_pyarrow() for batch in stream] for stream in streams]
+    assert [pa.Table.from_batches(part)["x"].to_pylist() for part in batches] == parts
+
+
+def test_slow_operators_share_a_scan_of_several_partitions_and_lose_no_row() -> None:
+    context = guarded(3)
+    batches = pa.table({"x": range(90_000)}).to_batches(1000)
+    context.register_record_batches("t", [batches[:80], batches[80:], batches[:1]])
+    sql = "SELECT count(md5(x || '')), sum(x) FROM t"
+    assert "JobEndGuard" in rows(context, f"EXPLAIN ANALYZE {sql}")[0][1]
+    for _ in range(20):
+        assert rows(context, sql) == [(91_000, sum(range(90_000)) + sum(range(1000)))]
+
+
+def test_the_guard_takes_nothing_from_the_memory_limit() -> None:
+    runtime = RuntimeEnvBuilder().with_greedy_memory_pool(1).with_disk_manager_disabled()
+    assert len(rows(guarded(1, runtime), "SELECT md5(value || '') FROM range(20000)")) == 20_000
+
+
+def test_a_long_chain_of_joins_still_makes_progress() -> None:
+    joins = " ".join(f"CROSS JOIN range(1) t{index}" for index in range(140))
+    assert rows(guarded(1), f"SELECT sum(a.value) FROM range(2000) a {joins}") == [(1_999_000,)]
 
 
 @pytest.mark.parametrize(

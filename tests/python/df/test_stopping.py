@@ -1,9 +1,10 @@
 import threading
+import time
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from session import ENDED, ENDLESS, end, guarded, rows, stock, stop
+from session import ENDED, ENDLESS, end, guarded, rows, stock, stop, wait_until_idle
 
 from datafusion import RuntimeEnvBuilder, udf
 
@@ -22,6 +23,8 @@ QUERIES = {
     "unnest": f"SELECT max(x) FROM (SELECT unnest(range(value % 1000)) AS x FROM {ENDLESS})",
     "cross join": "SELECT max(a.value + b.value) FROM range(1000000) a, range(1000000) b",
     "nested loops": f"SELECT count(*) FROM range(3000) a, {ENDLESS} b WHERE a.value + b.value < 0",
+    "exists": f"""SELECT count(*) FROM {BUILD} LEFT SEMI JOIN {PROBE} ON a.k = b.k""",
+    "plain hash join": f"SELECT max(a.v + b.v) FROM {BUILD} JOIN {PROBE} ON a.k = b.k",
     "subquery": f"SELECT (SELECT max(value) FROM {ENDLESS})",
     "recursion": """WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r)
         SELECT max(n) FROM r""",
@@ -38,7 +41,43 @@ QUERIES = {
 @pytest.mark.parametrize("partitions", [1, 3])
 @pytest.mark.parametrize("name", QUERIES)
 def test_the_work_stops(name: str, partitions: int) -> None:
-    assert stop(guarded(partitions).sql(QUERIES[name]).collect) < PROMPTLY
+    context, frames = guarded(partitions), []
+
+    def work() -> None:
+        # A frame that is kept must not keep its work going.
+        frames.append(context.sql(QUERIES[name]))
+        frames[0].collect()
+
+    assert stop(work) < PROMPTLY
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT slow(x) FROM t",
+        "SELECT max(slow(x)) FROM t",
+        "SELECT x FROM t WHERE slow(x) < 0",
+        "SELECT max(slow(n)) FROM (SELECT count(*) + x AS n FROM t GROUP BY x)",
+    ],
+)
+def test_a_python_function_gets_few_batches_after_a_stop(sql: str, partitions: int) -> None:
+    calls = []
+
+    def slow(values: pa.Array) -> pa.Array:
+        calls.append(len(values))
+        if len(calls) == 3:
+            end()
+        time.sleep(0.01)
+        return values
+
+    context, batches = guarded(partitions), pa.table({"x": range(3_000_000)}).to_batches(8192)
+    context.register_udf(udf(slow, [pa.int64()], pa.int64(), "volatile", "slow"))
+    context.register_record_batches("t", [batches[at::partitions] for at in range(partitions)])
+    with pytest.raises(Exception, match=ENDED):
+        rows(context, sql)
+    wait_until_idle()
+    assert len(calls) <= 3 + 16 * partitions
 
 
 @pytest.mark.parametrize("method", ["count", "cache", "collect_partitioned", "show", "to_pylist"])

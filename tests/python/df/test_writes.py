@@ -59,6 +59,39 @@ def test_stopped_writes_to_memory_change_nothing() -> None:
     assert not context.table_exist("u")
 
 
+@pytest.mark.parametrize(
+    ("head", "name"),
+    [
+        ("CREATE OR REPLACE TABLE T", "t"),
+        ('-- nightly\ncreate /* or */ or replace\ttable public . "A ""b"""', '"A ""b"""'),
+        ("CREATE OR REPLACE TABLE $name", "t"),
+    ],
+)
+def test_a_stopped_replacement_keeps_the_old_table(head: str, name: str) -> None:
+    context, names = guarded(), {"name": name} if "$" in head else {}
+    rows(context, f"CREATE TABLE {name} AS SELECT 1 AS value, 0 AS part")
+    stop(lambda: context.sql(f"{head} AS {THINLY}", **names))
+    assert rows(context, f"SELECT * FROM {name}") == [(1, 0)]
+    rows(context, "SELECT job_cleanup()")
+    assert rows(context, f"INSERT INTO {name} VALUES (2, 0)") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["DROP TABLE t", "DELETE FROM t", "UPDATE t SET x = 2", "CREATE OR REPLACE VIEW t AS SELECT 2"],
+)
+def test_what_needs_no_plan_is_refused_too(sql: str) -> None:
+    context = guarded()
+    rows(context, "CREATE TABLE t AS SELECT 1 AS x")
+    end()
+    for handle in context, context.enable_url_table():
+        with pytest.raises(Exception, match=ENDED):
+            rows(handle, sql)
+    assert rows(context, "SELECT * FROM t") == [(1,)]
+    rows(context, "SELECT job_cleanup()")
+    rows(context, sql)
+
+
 def test_what_is_reported_matches_the_file_wherever_the_end_falls(tmp_path: Path) -> None:
     frame, db = guarded().sql("SELECT * FROM range(100000)"), jobend.connect(":memory:")
     # The end closes in on the moment from which the write can no longer be stopped.

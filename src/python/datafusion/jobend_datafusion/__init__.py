@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import datafusion
 from datafusion import DataFrame, Expr, ScalarUDF, SessionContext, TableFunction, col
 
-from . import _native
+from . import _frames, _native, _statements
 
 __all__ = ["register"]
 
 # The guard knows a table function by this name.
 _ROWS = "__jobend_rows"
+
+_preparing = threading.Lock()
 
 
 def register(context: SessionContext) -> SessionContext:
@@ -21,7 +25,7 @@ def register(context: SessionContext) -> SessionContext:
 
     Once this process is asked to end, the context's queries fail with SQLSTATE 38E00. DataFrames
     made before the call are not guarded. It installs no signal handler: `jobend.job()` and
-    `SELECT job_listen()` do. A second call replaces the first.
+    `SELECT job_listen()` do. A second call does no harm.
     """
     if not isinstance(context, SessionContext):
         raise TypeError(f"expected a datafusion.SessionContext, not {type(context).__name__}")
@@ -29,6 +33,8 @@ def register(context: SessionContext) -> SessionContext:
         raise RuntimeError(
             f"jobend-datafusion needs datafusion {_native.DATAFUSION}, not {datafusion.__version__}"
         )
+    with _preparing:
+        _prepare_process()
     # A table function that held the user's context would keep it alive for ever.
     no_columns = SessionContext().empty_table()
 
@@ -41,8 +47,14 @@ def register(context: SessionContext) -> SessionContext:
             rows = _unnested(ScalarUDF.from_pycapsule(capsule), no_columns)
             context.register_udtf(TableFunction(name, rows))
 
-    _native.for_each_part(add)
+    _native.add_parts(context.session_id(), add)
     return context
+
+
+@functools.cache
+def _prepare_process() -> None:
+    _frames.adapt()
+    _statements.adapt()
 
 
 def _unnested(list_rows: ScalarUDF, no_columns: DataFrame) -> Callable[..., DataFrame]:

@@ -45,6 +45,11 @@ impl Session {
         declared.map(|(index, declared)| Function { session: self.clone(), index, declared })
     }
 
+    pub fn refuses_new_work(&self) -> bool {
+        // SAFETY: the session is open.
+        unsafe { (self.bridge.refuses_new_work)(self.session.0) }
+    }
+
     pub fn prepare(&self, is_short: bool) -> Statement {
         // SAFETY: the session is open.
         let statement = unsafe { (self.bridge.prepare)(self.session.0, is_short) };

@@ -5,8 +5,11 @@
 //! package refuses any other major version, whose layouts may differ.
 
 mod arrow;
+mod expr;
 mod plan;
+mod properties;
 mod rule;
+mod statistics;
 mod stream;
 mod udf;
 
@@ -14,10 +17,13 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use arrow::{Array, Slices};
+pub use expr::Expr;
 pub use plan::{Node, Plan, TaskContext};
-pub use rule::Rule;
+pub use properties::Properties;
+pub use rule::{Rule, Settings};
 use stabby::string::String as Text;
 use stabby::vec::Vec as List;
+pub use statistics::Statistics;
 pub use stream::{Batches, Next, Stream};
 pub use udf::{Function, ScalarUdf};
 
@@ -43,6 +49,15 @@ enum Maybe<T> {
     None,
 }
 
+impl<T> Maybe<T> {
+    fn get(self) -> Option<T> {
+        match self {
+            Self::Some(value) => Some(value),
+            Self::None => None,
+        }
+    }
+}
+
 /// `FFI_Result`
 #[repr(C, u8)]
 enum Outcome<T> {
@@ -53,7 +68,7 @@ enum Outcome<T> {
 impl<T> Outcome<T> {
     /// A panic must not unwind into the caller, which would abort the process.
     fn of(work: impl FnOnce() -> Result<T>) -> Self {
-        shielded(work).into()
+        caught(work).into()
     }
 
     fn get(self) -> Result<T> {
@@ -71,13 +86,13 @@ impl<T> From<Result<T>> for Outcome<T> {
     }
 }
 
-fn shielded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err("jobend has panicked".into()))
 }
 
-/// `FFI_ConfigOptions`, which only needs dropping.
+/// `FFI_ConfigOptions`, which is only handed on or dropped.
 #[repr(C)]
-struct Config {
+pub struct Config {
     options: List<[Text; 2]>,
     extensions: Extensions,
 }
@@ -103,6 +118,9 @@ macro_rules! released_on_drop {
 use released_on_drop;
 
 released_on_drop!(Extensions);
+
+/// The `release` of a copy that does not own what it points to.
+extern "C" fn keep<T>(_: &mut T) {}
 
 /// The private data of a struct that this library exports.
 #[repr(transparent)]

@@ -1,13 +1,13 @@
 //! Physical plans: DataFusion's operators, and nodes of this library's between them.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use arrow_array::ffi::FFI_ArrowSchema;
 use prost::Message;
 
 use super::{
-    Batches, Config, List, Maybe, Outcome, Private, Result, Stream, Text, Unused, marker,
-    released_on_drop, version,
+    Batches, Config, Expr, List, Maybe, Outcome, Private, Properties, Result, Statistics, Stream,
+    Text, Unused, keep, marker, released_on_drop, version,
 };
 
 /// `FFI_ExecutionPlan`
@@ -15,8 +15,8 @@ use super::{
 pub struct Plan {
     properties: extern "C" fn(&Self) -> Properties,
     children: extern "C" fn(&Self) -> List<Self>,
-    expressions: extern "C" fn(&Self) -> Outcome<List<Unused>>,
-    dynamic_expressions: extern "C" fn(&Self) -> List<Unused>,
+    expressions: extern "C" fn(&Self) -> Outcome<List<Expr>>,
+    dynamic_expressions: extern "C" fn(&Self) -> List<Expr>,
     with_new_children: extern "C" fn(&Self, List<Self>) -> Outcome<Self>,
     name: extern "C" fn(&Self) -> Text,
     execute: extern "C" fn(&Self, usize, TaskContext) -> Outcome<Stream>,
@@ -30,16 +30,6 @@ pub struct Plan {
     marker: extern "C" fn() -> usize,
 }
 
-/// `FFI_PlanProperties`
-#[repr(C)]
-struct Properties {
-    methods: [Unused; 4],
-    schema: extern "C" fn(&Self) -> FFI_ArrowSchema,
-    release: unsafe extern "C" fn(&mut Self),
-    private: Unused,
-    marker: Unused,
-}
-
 /// `FFI_TaskContext`, which holds the session's runtime and is only handed on.
 #[repr(C)]
 pub struct TaskContext {
@@ -49,12 +39,22 @@ pub struct TaskContext {
     marker: Unused,
 }
 
-released_on_drop!(Plan, Properties, TaskContext);
+released_on_drop!(Plan, TaskContext);
 
 // SAFETY: the interface requires both of every plan.
 unsafe impl Send for Plan {}
 // SAFETY: likewise.
 unsafe impl Sync for Plan {}
+// SAFETY: it holds an `Arc<TaskContext>`, which is both.
+unsafe impl Send for TaskContext {}
+// SAFETY: likewise.
+unsafe impl Sync for TaskContext {}
+
+impl TaskContext {
+    pub fn share(&'static self) -> Self {
+        Self { release: keep, ..*self }
+    }
+}
 
 impl Clone for Plan {
     fn clone(&self) -> Self {
@@ -63,7 +63,7 @@ impl Clone for Plan {
 }
 
 impl Plan {
-    /// The name of the operator's type. Little else can be learnt of it.
+    /// The name of the operator's type.
     pub fn name(&self) -> String {
         (self.name)(self).as_str().to_owned()
     }
@@ -72,78 +72,79 @@ impl Plan {
         (self.children)(self).into_iter().collect()
     }
 
-    pub fn with_children(&self, children: Vec<Self>) -> Result<Self> {
+    pub fn with_children(&self, children: impl IntoIterator<Item = Self>) -> Result<Self> {
         (self.with_new_children)(self, children.into_iter().collect()).get()
     }
 
-    pub fn schema(&self) -> FFI_ArrowSchema {
-        let properties = (self.properties)(self);
-        (properties.schema)(&properties)
+    pub fn with_partitions(&self, count: usize, config: Config) -> Result<Option<Self>> {
+        (self.repartitioned)(self, count, config).get().map(Maybe::get)
     }
 
-    /// Not if a column's name holds a NUL, as one made from the text of an expression may.
-    pub fn can_export_batches(&self) -> bool {
-        !self.schema().format.is_null()
+    pub fn properties(&self) -> Properties {
+        (self.properties)(self)
     }
 
-    /// How many rows it gives, if that is known for certain.
-    pub fn exact_rows(&self) -> Option<u64> {
-        let statistics = (self.statistics)(self, Maybe::None).get().ok()?;
-        let rows = Statistics::decode(statistics.as_slice()).ok()?.rows?;
-        rows.value?.unsigned.filter(|_| !rows.is_inexact)
+    pub fn expressions(&self) -> Vec<Expr> {
+        (self.expressions)(self).get().into_iter().flatten().collect()
     }
 
+    /// How many of [`Self::expressions`] are filters that it fills in for the scans below.
+    pub fn dynamic_filters(&self) -> usize {
+        (self.dynamic_expressions)(self).len()
+    }
+
+    pub fn statistics(&self) -> Option<Statistics> {
+        Statistics::decode((self.statistics)(self, Maybe::None).get().ok()?.as_slice()).ok()
+    }
+
+    /// A panic in here, or in the stream, aborts the process: DataFusion's frames catch none.
     pub fn execute(&self, partition: usize, context: TaskContext) -> Result<Stream> {
         (self.execute)(self, partition, context).get()
     }
 
-    /// The plan without the nodes that this library has put on top of it.
-    pub fn bare(self) -> Self {
-        if (self.marker)() == marker() { self.exported().input.clone().bare() } else { self }
+    /// The node, if this library has made the plan of a `T`.
+    pub fn node<T: Node>(&self) -> Option<&T> {
+        let node: &dyn Any = ((self.marker)() == marker()).then(|| &*self.exported().node)?;
+        node.downcast_ref()
     }
 }
 
-/// What is needed of three messages of datafusion-proto-common.
-#[derive(Message)]
-struct Statistics {
-    #[prost(message, optional, tag = "1")]
-    rows: Option<Precision>,
-}
-
-#[derive(Message)]
-struct Precision {
-    #[prost(bool, tag = "1")]
-    is_inexact: bool,
-    #[prost(message, optional, tag = "2")]
-    value: Option<ScalarValue>,
-}
-
-#[derive(Message)]
-struct ScalarValue {
-    #[prost(uint64, optional, tag = "11")]
-    unsigned: Option<u64>,
-}
-
-/// A node with one input, whose rows, properties and statistics it leaves as they are.
-pub trait Node: Send + Sync {
+/// An operator of this library's. Unless it says otherwise, it is a leaf.
+pub trait Node: Any + Send + Sync {
     fn name(&self) -> &str;
 
-    fn execute(
-        &self,
-        input: &Plan,
-        partition: usize,
-        context: TaskContext,
-    ) -> Result<Box<dyn Batches>>;
+    fn execute(&self, partition: usize, context: TaskContext) -> Result<Box<dyn Batches>>;
+
+    /// The input that DataFusion sees, whose statistics it has.
+    fn child(&self) -> Option<Plan> {
+        None
+    }
+
+    fn with_child(&self, _: Plan) -> Result<Plan> {
+        Err(format!("{} takes no input", self.name()))
+    }
+
+    /// Those of a leaf.
+    fn statistics(&self) -> Option<Statistics> {
+        None
+    }
+
+    /// DataFusion has asked for its metrics, of which it has none.
+    fn inspected(&self) {}
 }
 
 #[derive(Clone)]
 struct Exported {
     node: Arc<dyn Node>,
-    input: Plan,
+    properties: Arc<Properties>,
 }
 
 impl Plan {
-    pub fn below(self, node: Arc<dyn Node>) -> Self {
+    pub fn export(node: impl Node, properties: Properties) -> Self {
+        Self::sharing(Exported { node: Arc::new(node), properties: Arc::new(properties) })
+    }
+
+    fn sharing(exported: Exported) -> Self {
         Self {
             properties,
             children,
@@ -158,38 +159,38 @@ impl Plan {
             clone,
             release,
             version,
-            private: Private::new(Exported { node, input: self }),
+            private: Private::new(exported),
             marker,
         }
     }
 
     fn exported(&self) -> &Exported {
-        // SAFETY: this is called only for a plan that `below` has made.
+        // SAFETY: this is called only for a plan that `sharing` has made.
         unsafe { self.private.get() }
     }
 }
 
 extern "C" fn properties(plan: &Plan) -> Properties {
-    let input = &plan.exported().input;
-    (input.properties)(input)
+    plan.exported().properties.lend()
 }
 
 extern "C" fn children(plan: &Plan) -> List<Plan> {
-    [plan.exported().input.clone()].into_iter().collect()
+    plan.exported().node.child().into_iter().collect()
 }
 
-extern "C" fn expressions(_: &Plan) -> Outcome<List<Unused>> {
+extern "C" fn expressions(_: &Plan) -> Outcome<List<Expr>> {
     Outcome::Ok(List::new())
 }
 
-extern "C" fn dynamic_expressions(_: &Plan) -> List<Unused> {
+extern "C" fn dynamic_expressions(_: &Plan) -> List<Expr> {
     List::new()
 }
 
 extern "C" fn with_new_children(plan: &Plan, mut children: List<Plan>) -> Outcome<Plan> {
-    let input = children.pop().filter(|_| children.is_empty());
-    let input = input.ok_or_else(|| "jobend's guard takes one input".to_owned());
-    input.map(|input| input.below(plan.exported().node.clone())).into()
+    Outcome::of(|| match children.pop() {
+        Some(child) => plan.exported().node.with_child(child),
+        None => Ok(plan.clone()),
+    })
 }
 
 extern "C" fn name(plan: &Plan) -> Text {
@@ -197,29 +198,33 @@ extern "C" fn name(plan: &Plan) -> Text {
 }
 
 extern "C" fn execute(plan: &Plan, partition: usize, context: TaskContext) -> Outcome<Stream> {
-    let Exported { node, input } = plan.exported();
-    Outcome::of(|| Ok(Stream::export(node.execute(input, partition, context)?, input.clone())))
+    let Exported { node, properties } = plan.exported();
+    Outcome::of(|| Ok(Stream::export(node.execute(partition, context)?, properties.clone())))
 }
 
 extern "C" fn repartitioned(_: &Plan, _: usize, _: Config) -> Outcome<Maybe<Plan>> {
     Outcome::Ok(Maybe::None)
 }
 
-extern "C" fn metrics(_: &Plan) -> Maybe<List<Unused>> {
+extern "C" fn metrics(plan: &Plan) -> Maybe<List<Unused>> {
+    plan.exported().node.inspected();
     Maybe::None
 }
 
 extern "C" fn statistics(plan: &Plan, partition: Maybe<usize>) -> Outcome<List<u8>> {
-    let input = &plan.exported().input;
-    (input.statistics)(input, partition)
+    let Exported { node, properties } = plan.exported();
+    if let Some(child) = node.child() {
+        return (child.statistics)(&child, partition);
+    }
+    let unknown = || Statistics::unknown(properties.columns());
+    Outcome::Ok(node.statistics().unwrap_or_else(unknown).encode_to_vec().as_slice().into())
 }
 
 extern "C" fn clone(plan: &Plan) -> Plan {
-    let Exported { node, input } = plan.exported().clone();
-    input.below(node)
+    Plan::sharing(plan.exported().clone())
 }
 
 unsafe extern "C" fn release(plan: &mut Plan) {
-    // SAFETY: `below` made the plan, which is being dropped.
+    // SAFETY: `sharing` made the plan, which is being dropped.
     unsafe { plan.private.release::<Exported>() }
 }

@@ -1,18 +1,25 @@
 //! Streams of batches.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use arrow_array::ffi::FFI_ArrowSchema;
 use async_ffi::{ContextExt, FfiContext, FfiPoll};
 
-use super::{Array, Maybe, Outcome, Plan, Private, Result, released_on_drop, shielded};
+use super::{Array, Maybe, Outcome, Private, Properties, Result, caught, released_on_drop};
 
 /// A batch, or `None` at the end.
 pub type Next = Poll<Option<Array>>;
 
 pub trait Batches: Send {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Result<Next>;
+}
+
+impl Batches for Box<dyn Batches> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Result<Next> {
+        (**self).poll_next(cx)
+    }
 }
 
 /// `FFI_RecordBatchStream`
@@ -44,13 +51,12 @@ impl Batches for Stream {
 struct Exported {
     /// `None` after an error, since DataFusion's streams must not be polled beyond one.
     batches: RefCell<Option<Box<dyn Batches>>>,
-    /// Gives the schema.
-    plan: Plan,
+    properties: Arc<Properties>,
 }
 
 impl Stream {
-    pub(super) fn export(batches: Box<dyn Batches>, plan: Plan) -> Self {
-        let private = Private::new(Exported { batches: Some(batches).into(), plan });
+    pub(super) fn export(batches: Box<dyn Batches>, properties: Arc<Properties>) -> Self {
+        let private = Private::new(Exported { batches: Some(batches).into(), properties });
         Self { poll_next, schema, release, private }
     }
 
@@ -63,7 +69,7 @@ impl Stream {
 extern "C" fn poll_next(stream: &Stream, cx: &mut FfiContext) -> FfiPoll<Maybe<Outcome<Array>>> {
     let mut batches = stream.exported().batches.borrow_mut();
     let Some(running) = &mut *batches else { return FfiPoll::Ready(Maybe::None) };
-    match shielded(|| cx.with_context(|cx| running.poll_next(cx))) {
+    match caught(|| cx.with_context(|cx| running.poll_next(cx))) {
         Ok(Poll::Pending) => FfiPoll::Pending,
         Ok(Poll::Ready(None)) => FfiPoll::Ready(Maybe::None),
         Ok(Poll::Ready(Some(batch))) => FfiPoll::Ready(Maybe::Some(Outcome::Ok(batch))),
@@ -75,7 +81,7 @@ extern "C" fn poll_next(stream: &Stream, cx: &mut FfiContext) -> FfiPoll<Maybe<O
 }
 
 extern "C" fn schema(stream: &Stream) -> FFI_ArrowSchema {
-    stream.exported().plan.schema()
+    stream.exported().properties.schema()
 }
 
 unsafe extern "C" fn release(stream: &mut Stream) {

@@ -1,152 +1,200 @@
 //! The guard, which stops a plan when its job ends.
 //!
-//! An operator cannot be opened from here, so the checks stand between operators:
+//! A check costs DataFusion an export and an import of every batch, and needs a [`shield`]. So
+//! there are few, and the rest of the plan stops because its tasks are cancelled:
 //!
 //! - **At the exit**, where rows leave for the caller or a writer. An end wakes it, and it fails at
-//!   once, whatever the operators on other threads are doing.
-//! - **Above each operator** that can give many batches for one that it reads.
-//! - **Below a hash join**, which can work for seconds on one batch and give nothing. There a slow
-//!   join is fed in slices. A nested-loop join is not, since slices make it several times slower.
+//!   once and drops the plan, whatever the operators are doing.
+//! - **A task can be cancelled when it yields**, which sources do every 128 batches. An operator that
+//!   can give many batches for one that it reads is made to do the same.
+//! - **Below an operator that may be slow**, that is too seldom, and each batch is checked. A hash
+//!   join that can work for seconds and give nothing is fed in slices. A nested-loop join is not,
+//!   since slices make it several times slower.
 //!
 //! Nothing at or above a writer is stopped, so a write that commits is reported as done.
 
 mod node;
-mod stragglers;
+mod operator;
+mod raising;
+mod shield;
 mod streams;
 mod write;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use crate::ffi::{Plan, Result};
 use crate::jobend::{Session, Statement};
-use node::{Guard, Role};
-use stragglers::Activity;
-pub use stragglers::wait_for_stragglers;
+use crate::workshop::{EXCHANGE, Stock, YIELDING};
+use node::{Check, Role};
+use operator::{Operator, PROJECTION, RECURSION, SINK};
+use shield::Shield;
 
 /// A read of no more rows than this is still answered while an end is pending.
 const SHORT_READ_ROWS: u64 = 1000;
 
-/// The column in which the Python package unnests a table function.
-const TABLE_ROWS: &str = "__jobend_rows";
+/// Each yielding node takes one of the 128 steps that a task has between two yields. Where no check
+/// can stand, this many make it yield that much sooner.
+const YIELDS_FOR_A_CHECK: usize = 16;
 
-/// Operators that read a batch for each that they give, so that the check below serves for them.
-/// Each check costs DataFusion an export and an import of every batch.
-const IN_STEP: [&str; 8] = [
-    "CoalescePartitionsExec",
-    "CooperativeExec",
-    "FilterExec",
-    "GlobalLimitExec",
-    "LocalLimitExec",
-    "ProjectionExec",
-    "RepartitionExec",
-    "UnionExec",
-];
+/// With 128 of them in a row, a task would never get a batch.
+const MOST_YIELDS_IN_A_ROW: usize = 80;
 
-const SINK: &str = "DataSinkExec";
-const RECURSION: &str = "RecursiveQueryExec";
+/// What this thread makes plans for. The Python package has the same numbers.
+#[expect(dead_code, reason = "the Python package names them")]
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To run it for its rows, whichever partition they are in.
+    Rows,
+    /// To run it for each partition's rows.
+    Partitions,
+    /// To look at its operators, and perhaps to run it.
+    Inspect,
+    /// Only to print it.
+    Explain,
+}
+
+thread_local! {
+    static PURPOSE: Cell<Purpose> = const { Cell::new(Purpose::Rows) };
+}
+
+impl Purpose {
+    fn current() -> Self {
+        PURPOSE.get()
+    }
+
+    /// Gives the one before.
+    pub fn set(self) -> Self {
+        PURPOSE.replace(self)
+    }
+}
 
 /// Guards a finished plan, in place of any guard that it or its parts had.
 pub fn guard(plan: Plan, session: &Session) -> Result<Plan> {
-    let plan = Operator::read(plan);
-    let is_short = !plan.writes() && plan.rows_read().is_some_and(|rows| rows <= SHORT_READ_ROWS);
-    Checks { statement: Arc::new(session.prepare(is_short)), activity: Arc::default() }.top(plan)
+    let purpose = Purpose::current();
+    if purpose == Purpose::Explain {
+        return Ok(plan);
+    }
+    let root = Operator::read(plan, true)?;
+    raising::refuse_stray_checks(&root)?;
+    let writes = root.writes();
+    let is_short = !writes && root.rows_read().is_some_and(|rows| rows <= SHORT_READ_ROWS);
+    let statement = Arc::new(session.prepare(is_short));
+    let checks = Checks { statement, stock: Stock::get()?, purpose, is_short };
+    let (plan, role) = if writes {
+        (checks.writer(root)?, Role::Outcome)
+    } else {
+        (checks.read(root)?, Role::Exit)
+    };
+    let keeps_partitions = purpose != Purpose::Rows || plan.properties().partitions() == 0;
+    let shield = if keeps_partitions { Shield::keeping_partitions(&plan) } else { Shield::Relay };
+    let check = checks.check(role, shield);
+    if purpose == Purpose::Inspect { Ok(check.above(plan)) } else { check.sealing(plan) }
 }
 
-struct Operator {
-    plan: Plan,
-    name: String,
-    inputs: Vec<Operator>,
-}
-
-impl Operator {
-    fn read(plan: Plan) -> Self {
-        let plan = plan.bare();
-        let inputs = plan.children().into_iter().map(Self::read).collect();
-        Self { name: plan.name(), plan, inputs }
-    }
-
-    /// Whether it may commit, or run after a commit. A provider's own writer is known only by the
-    /// count of rows that it gives.
-    fn writes(&self) -> bool {
-        let schema = self.plan.schema();
-        let gives_count = matches!(schema.children().collect::<Vec<_>>()[..], [only]
-            if only.name() == Some("count") && only.format() == "L" && !only.nullable());
-        gives_count || self.holds_sink()
-    }
-
-    fn holds_sink(&self) -> bool {
-        self.name == SINK || self.inputs.iter().any(Self::holds_sink)
-    }
-
-    /// The product of the sizes of its sources, if they are known and bound its work.
-    fn rows_read(&self) -> Option<u64> {
-        let is_table_function = || {
-            let schema = self.plan.schema();
-            schema.children().any(|it| it.name().is_some_and(|name| name.starts_with(TABLE_ROWS)))
-        };
-        match self.name.as_str() {
-            RECURSION => None,
-            "UnnestExec" if !is_table_function() => None,
-            _ if self.inputs.is_empty() => Some(self.plan.exact_rows()?.max(1)),
-            _ => self.inputs.iter().try_fold(1, |rows: u64, it| rows.checked_mul(it.rows_read()?)),
-        }
-    }
-
-    fn map_inputs(self, mut map: impl FnMut(usize, Self) -> Result<Plan>) -> Result<Plan> {
-        if self.inputs.is_empty() {
-            return Ok(self.plan);
-        }
-        let inputs = self.inputs.into_iter().enumerate().map(|(index, input)| map(index, input));
-        self.plan.with_children(inputs.collect::<Result<_>>()?)
-    }
-}
-
-/// What all the checks in one plan share.
-#[derive(Clone)]
+/// Places the checks of one plan.
 struct Checks {
     statement: Arc<Statement>,
-    activity: Arc<Activity>,
+    stock: &'static Stock,
+    purpose: Purpose,
+    is_short: bool,
+}
+
+/// Where in the plan an operator stands.
+#[derive(Clone, Copy)]
+struct Place {
+    /// Its task yields for each batch that it gives.
+    feeds_exchange: bool,
+    /// In the recursive term of a query, and below no join there. A round may take microseconds.
+    in_round: bool,
+    yields_above: usize,
 }
 
 impl Checks {
-    fn top(&self, operator: Operator) -> Result<Plan> {
+    fn check(&self, role: Role, shield: Shield) -> Check {
+        Check { statement: self.statement.clone(), role, shield }
+    }
+
+    fn exit(&self, plan: Plan, role: Role) -> Plan {
+        self.check(role, Shield::keeping_partitions(&plan)).above(plan)
+    }
+
+    fn writer(&self, operator: Operator) -> Result<Plan> {
         if operator.name == SINK {
             let gate = Arc::<write::Gate>::default();
-            let feed = |_, input| self.guarded(input, Role::Feed(gate.clone()));
+            let feed = |_, input| Ok(self.exit(self.read(input)?, Role::Feed(gate.clone())));
             let sink = operator.map_inputs(feed)?;
-            Ok(self.check(sink, Role::Sink(gate)))
+            Ok(self.exit(sink, Role::Sink(gate)))
         } else if operator.writes() {
-            operator.map_inputs(|_, input| self.top(input))
+            operator.map_inputs(|_, input| self.writer(input))
         } else {
-            self.guarded(operator, Role::Exit)
+            Ok(self.exit(self.read(operator)?, Role::Exit))
         }
     }
 
-    fn guarded(&self, operator: Operator, role: Role) -> Result<Plan> {
-        Ok(self.check(self.within(operator, false)?, role))
+    fn read(&self, operator: Operator) -> Result<Plan> {
+        self.within(operator, Place { feeds_exchange: true, in_round: false, yields_above: 0 })
     }
 
-    /// Guards the operator's inputs. A round of a recursive query may take microseconds, and runs
-    /// as a new copy of its plan, so only its joins get checks. The rest yields to the exit.
-    fn within(&self, operator: Operator, in_round: bool) -> Result<Plan> {
+    /// Guards the operator's inputs.
+    fn within(&self, operator: Operator, place: Place) -> Result<Plan> {
         let name = operator.name.clone();
-        let in_round = in_round && !name.contains("Join");
+        let in_round = place.in_round && !name.contains("Join");
+        let feeds_exchange = name == EXCHANGE || name == PROJECTION && place.feeds_exchange;
+        let needs_none = self.is_short || in_round || feeds_exchange;
+        let role = |(index, input): (usize, &Operator)| match () {
+            () if needs_none => None,
+            () if index == 1 && operator.may_discard_matches() => Some(Role::Probe(Arc::default())),
+            () if operator.may_be_slow(index) => Some(Role::Inner),
+            () => (input.inputs.is_empty() && input.may_be_slow(0)).then_some(Role::Inner),
+        };
+        let mut roles: Vec<_> = operator.inputs.iter().enumerate().map(role).collect();
+        let yields_above = place.yields_above + usize::from(name == YIELDING);
         operator.map_inputs(|index, input| {
             let in_round = in_round || name == RECURSION && index == 1;
-            if name == "HashJoinExec" && index == 1 {
-                self.guarded(input, Role::Probe(Arc::default()))
-            } else if in_round || input.name == RECURSION || IN_STEP.contains(&&*input.name) {
-                self.within(input, in_round)
-            } else {
-                self.guarded(input, Role::Inner)
+            let place = Place { feeds_exchange, in_round, yields_above };
+            match roles[index].take() {
+                Some(role) => self.checked(input, role, place),
+                None if needs_none || name == YIELDING || !input.multiplies() => {
+                    self.within(input, place)
+                }
+                None => self.yielding(input, 1, place),
             }
         })
     }
 
-    fn check(&self, plan: Plan, role: Role) -> Plan {
-        if matches!(role, Role::Inner | Role::Probe(_)) && !plan.can_export_batches() {
-            return plan;
+    fn checked(&self, input: Operator, role: Role, place: Place) -> Result<Plan> {
+        let properties = input.plan.properties();
+        let shielded = Place { feeds_exchange: true, yields_above: 0, ..place };
+        let shield = if !properties.can_export_batches() {
+            None
+        } else if input.is_plain_exchange() {
+            let start_late = |_, source| self.stock.deferred(self.within(source, shielded)?);
+            return Ok(self.check(role, Shield::Own).above(input.map_inputs(start_late)?));
+        } else if properties.partitions() == 1 {
+            Some(Shield::Relay)
+        } else if self.purpose == Purpose::Rows && input.has_arbitrary_partitions() {
+            Some(Shield::pool())
+        } else {
+            None
+        };
+        match shield {
+            Some(shield) => Ok(self.check(role, shield).above(self.within(input, shielded)?)),
+            // A slice stays a slice on its way through these.
+            None if [PROJECTION, YIELDING].contains(&&*input.name) => {
+                let yields_above = place.yields_above + usize::from(input.name == YIELDING);
+                let place = Place { yields_above, ..place };
+                input.map_inputs(|_, input| self.checked(input, role.clone(), place))
+            }
+            None => self.yielding(input, YIELDS_FOR_A_CHECK, place),
         }
-        plan.below(Arc::new(Guard { checks: self.clone(), role }))
+    }
+
+    fn yielding(&self, input: Operator, times: usize, place: Place) -> Result<Plan> {
+        let times = times.min(MOST_YIELDS_IN_A_ROW.saturating_sub(place.yields_above));
+        let plan =
+            self.within(input, Place { yields_above: place.yields_above + times, ..place })?;
+        (0..times).try_fold(plan, |plan, _| self.stock.yielding(plan))
     }
 }

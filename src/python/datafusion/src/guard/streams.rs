@@ -6,36 +6,29 @@ use std::time::Instant;
 
 use atomic_waker::AtomicWaker;
 
-use super::Checks;
-use super::stragglers::Active;
-use crate::ffi::{Batches, Next, Result, Slices, Stream};
-use crate::jobend::Owned;
+use crate::ffi::{Batches, Next, Result, Slices};
+use crate::jobend::{Owned, Statement};
 use crate::pace::Pace;
 
-pub(super) struct Checked<S = Stream> {
-    input: S,
-    checks: Checks,
-    active: Option<Active>,
+pub(super) type Input = Box<dyn Batches>;
+
+pub(super) struct Checked {
+    input: Input,
+    statement: Arc<Statement>,
 }
 
-impl<S> Checked<S> {
-    pub fn new(input: S, checks: &Checks) -> Self {
-        Self { input, checks: checks.clone(), active: None }
-    }
-
-    fn check(&self) -> Result<()> {
-        self.checks.statement.check().inspect_err(|_| self.checks.activity.note_stop())
+impl Checked {
+    pub fn new(input: Input, statement: &Arc<Statement>) -> Self {
+        Self { input, statement: statement.clone() }
     }
 }
 
-impl<S: Batches> Batches for Checked<S> {
+impl Batches for Checked {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Result<Next> {
-        let active = self.active.take().unwrap_or_else(|| self.checks.activity.enter());
-        self.check()?;
+        self.statement.check()?;
         let next = self.input.poll_next(cx)?;
         // SQL that asks about the end may have cut its result short, which must not pass as whole.
-        self.check()?;
-        self.active = matches!(next, Poll::Ready(Some(_))).then_some(active);
+        self.statement.check()?;
         Ok(next)
     }
 }
@@ -60,10 +53,10 @@ impl Batches for Exit {
             let Self { input, waker, alarm } = self;
             alarm.get_or_insert_with(|| {
                 let waker = waker.clone();
-                input.checks.statement.set_alarm(move || waker.wake())
+                input.statement.set_alarm(move || waker.wake())
             });
             waker.register(cx.waker());
-            input.check()?;
+            input.statement.check()?;
         }
         Ok(next)
     }
@@ -71,7 +64,7 @@ impl Batches for Exit {
 
 /// Feeds a join as many rows at a time as it gets through in some milliseconds.
 pub(super) struct Paced {
-    input: Stream,
+    input: Input,
     pace: Arc<Pace>,
     rest: Option<Slices>,
     /// How many rows the join has in hand, and since when.
@@ -79,7 +72,7 @@ pub(super) struct Paced {
 }
 
 impl Paced {
-    pub fn new(input: Stream, pace: &Arc<Pace>) -> Self {
+    pub fn new(input: Input, pace: &Arc<Pace>) -> Self {
         Self { input, pace: pace.clone(), rest: None, given: None }
     }
 }

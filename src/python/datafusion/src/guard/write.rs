@@ -5,13 +5,14 @@
 //! input goes silent and the error goes round it, to the node above, which drops the sink with its
 //! files unfinished. A sink whose input has ended can no longer be stopped.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
 
-use super::streams::Exit;
-use crate::ffi::{Batches, Next, Result, Stream};
+use super::streams::{Exit, Input};
+use crate::ffi::{Batches, Next, Result};
+use crate::lock;
 
 /// Joins the two nodes around one sink.
 #[derive(Default)]
@@ -26,18 +27,14 @@ struct Bypass {
 
 impl Gate {
     /// `start` executes the sink, which executes its feed.
-    pub fn sink(&self, start: impl FnOnce() -> Result<Stream>) -> Result<Sink> {
+    pub fn sink(&self, start: impl FnOnce() -> Result<Input>) -> Result<Sink> {
         let bypass = Arc::<Bypass>::default();
-        *self.current() = bypass.clone();
+        *lock(&self.0) = bypass.clone();
         Ok(Sink { sink: start()?, bypass })
     }
 
     pub fn feed(&self, input: Exit) -> Feed {
-        Feed { input: Some(input), bypass: self.current().clone() }
-    }
-
-    fn current(&self) -> MutexGuard<'_, Arc<Bypass>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        Feed { input: Some(input), bypass: lock(&self.0).clone() }
     }
 }
 
@@ -59,7 +56,7 @@ impl Batches for Feed {
 }
 
 pub(super) struct Sink {
-    sink: Stream,
+    sink: Input,
     bypass: Arc<Bypass>,
 }
 
