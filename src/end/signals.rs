@@ -180,11 +180,22 @@ pub(super) fn raised_by() -> Option<c_int> {
     Some(RAISED_BY.load(SeqCst)).filter(|&signal| signal != 0)
 }
 
+/// Acts as if `signal` had never arrived, provided that it did and no other has.
+pub(super) fn forget_if_alone(signal: c_int) -> bool {
+    let is_alone = slots().all(|(each, slot)| (slot.arrivals.load(SeqCst) > 0) == (each == signal));
+    if is_alone && RAISED_BY.compare_exchange(signal, 0, SeqCst, SeqCst).is_ok() {
+        SLOTS[signal as usize].arrivals.store(0, SeqCst);
+        SLOTS[signal as usize].delivered.store(0, SeqCst);
+        return true;
+    }
+    false
+}
+
 /// Makes requests of the signals that have arrived. The watcher calls this each time it wakes.
 pub(super) fn deliver() {
     for (signal, slot) in slots() {
         let arrivals = slot.arrivals.load(SeqCst);
-        if slot.delivered.swap(arrivals, SeqCst) == arrivals {
+        if slot.delivered.swap(arrivals, SeqCst) == arrivals || arrivals == 0 {
             continue;
         }
         let jobs: Vec<Job> = lock(&LISTENERS)

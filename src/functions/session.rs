@@ -19,6 +19,8 @@ pub struct Session {
     cleanup: AtomicU64,
     in_transaction: AtomicBool,
     told_of_end: AtomicBool,
+    holds_commits: AtomicBool,
+    has_held_commit: AtomicBool,
     last_failure: Mutex<Option<SqlState>>,
     chunk: Mutex<Option<[Value<'static>; 2]>>,
 }
@@ -31,6 +33,8 @@ impl Session {
             cleanup: NO_CLEANUP.into(),
             in_transaction: false.into(),
             told_of_end: false.into(),
+            holds_commits: false.into(),
+            has_held_commit: false.into(),
             last_failure: None.into(),
             chunk: None.into(),
         }
@@ -72,6 +76,24 @@ impl Session {
         result
     }
 
+    /// Runs a step's work, all of whose commits are vetoed. Also says whether it tried one.
+    pub(crate) fn without_commits<T>(&self, work: impl FnOnce() -> T) -> (T, bool) {
+        self.holds_commits.store(true, Relaxed);
+        let result = work();
+        self.holds_commits.store(false, Relaxed);
+        (result, self.has_held_commit.swap(false, Relaxed))
+    }
+
+    /// Whether the commit in hand must be vetoed for [`Self::without_commits`].
+    #[inline]
+    pub(crate) fn holds_commit(&self) -> bool {
+        let holds = self.holds_commits.load(Relaxed);
+        if holds {
+            self.has_held_commit.store(true, Relaxed);
+        }
+        holds
+    }
+
     /// Whether the guard is on.
     #[inline]
     pub fn is_guarded(&self) -> bool {
@@ -110,6 +132,7 @@ impl Session {
     /// The error for a statement that the guard stops, noted for `job_sqlstate()`.
     pub(crate) fn stop_error(&self) -> SqlError {
         self.note_failure(SqlState::JOB_ENDED);
+        self.job.note_told_sql();
         let lapsed = || SqlError::new(SqlState::JOB_ENDED, "end requested");
         self.job.end().map_or_else(lapsed, |end| end.error())
     }
@@ -120,16 +143,21 @@ impl Session {
 
     /// The pending end, for SQL that will be told of it and may skip rows because of it.
     pub(super) fn disclose_end(&self) -> Option<End> {
-        self.job.end().inspect(|_| self.told_of_end.store(true, Relaxed))
+        self.job.end().inspect(|_| self.note_told())
     }
 
     /// As [`disclose_end`](Self::disclose_end), without a lock.
     pub(crate) fn disclose_ending(&self) -> bool {
         let ending = self.job.is_ending();
         if ending {
-            self.told_of_end.store(true, Relaxed);
+            self.note_told();
         }
         ending
+    }
+
+    fn note_told(&self) {
+        self.told_of_end.store(true, Relaxed);
+        self.job.note_told_sql();
     }
 
     pub(crate) fn was_told_of_end(&self) -> bool {

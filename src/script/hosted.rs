@@ -18,7 +18,7 @@ use super::{Error, Kind};
 use crate::end::{Job, SqlError, SqlState};
 use crate::functions::Params;
 use crate::registry::journal::Journal;
-use crate::registry::{self, Ending, State, host};
+use crate::registry::{self, Ending, Registry, Run, State, host};
 use crate::sqlite::{Lent, report_once};
 
 #[derive(Deserialize)]
@@ -68,6 +68,8 @@ struct Block {
     lent: Option<Rc<Lent>>,
     steps: RefCell<Option<Steps<'static>>>,
     signals_before: String,
+    /// Whether Ctrl-C ends the job only for as long as the block lasts.
+    borrows_interrupt: bool,
 }
 
 thread_local! {
@@ -107,14 +109,14 @@ fn describe(error: Error, reason: Option<&str>) -> Value {
     json!({ "text": error.to_string(), "sqlstate": sqlstate, "exit_code": code, "reason": reason })
 }
 
-fn answer(job: &Job, request: Request, work: &dyn Fn() -> bool) -> Result<bool, Error> {
+fn answer(job: &Job, request: Request, work: &dyn Fn() -> bool) -> Result<Value, Error> {
     let block = BLOCK.with_borrow(Clone::clone);
     let block = block.ok_or_else(|| Error::refused("this thread is not inside a job's block"));
-    match request {
+    let done = match request {
         Request::Begin(_) if block.is_ok() => {
             Err(Error::refused("a job cannot begin inside another"))
         }
-        Request::Begin(begin) => begin.run(job).map(|()| true),
+        Request::Begin(begin) => return begin.run(job).map(Value::from),
         Request::Step { name, version, sql } => block?.step(job, &name, &version, sql, work),
         Request::IsEnding {} => {
             let is_ending = job.is_ending();
@@ -130,13 +132,19 @@ fn answer(job: &Job, request: Request, work: &dyn Fn() -> bool) -> Result<bool, 
             let error = SqlError::of(&rusqlite::Error::SqliteFailure(code, Some(text)));
             error.map_or(Ok(false), |error| Err(error.into()))
         }
-    }
+    };
+    done.map(Value::from)
 }
 
 impl Begin {
-    fn run(self, job: &Job) -> Result<(), Error> {
+    /// Gives the run's key.
+    fn run(self, job: &Job) -> Result<Option<String>, Error> {
         let lent = self.has_connection.then(|| Lent::last_used().map(Rc::new).ok_or_else(closed));
-        let (lent, key) = (lent.transpose()?, self.key.filter(|key| !key.is_empty()));
+        let lent = lent.transpose()?;
+        let key = match self.key.as_deref() {
+            Some("scheduled") => Some(scheduled_key(&self.name)?),
+            key => key.filter(|key| !key.is_empty()).map(Into::into),
+        };
         let mut launch = host::launch(&self.name, self.subsystem.as_deref());
         (launch.key, launch.params) = (key.clone(), self.params.clone());
         let file = lent.as_ref().and_then(|lent| lent.connection().path());
@@ -156,8 +164,11 @@ impl Begin {
             _ => Error::refused(error),
         })?;
 
-        let block = Block { lent, steps: None.into(), signals_before: job.config("signals")? };
-        if self.hears_interrupts && block.signals_before != "off" {
+        let signals_before = job.config("signals")?;
+        let borrows_interrupt =
+            self.hears_interrupts && signals_before != "off" && !signals_before.contains("INT");
+        let block = Block { lent, steps: None.into(), signals_before, borrows_interrupt };
+        if borrows_interrupt {
             job.set_config("signals", &format!("{},INT", block.signals_before))?;
         }
         let unfinished = match (self.restart, self.resume) {
@@ -169,15 +180,26 @@ impl Begin {
         visible.extend(key.clone().map(|key| ("key".into(), key)));
         Params::set(job, visible);
         if let Some(lent) = &block.lent {
-            let work = Work { name: self.name, key, params: self.params, unfinished };
+            let work = Work { name: self.name, key: key.clone(), params: self.params, unfinished };
             match Steps::start_on(Box::new(Shared(lent.clone())), lent.session(), work) {
                 Ok(steps) => *block.steps.borrow_mut() = Some(steps),
-                Err(error) => return block.close(job, Err(error.0)),
+                Err(error) => return block.close(job, Err(error.0)).map(|()| key),
             }
         }
         BLOCK.set(Some(Rc::new(block)));
-        Ok(())
+        Ok(key)
     }
+}
+
+/// A block cannot be skipped on a day that its calendars rule out, so the launcher picks the slot.
+fn scheduled_key(name: &str) -> Result<String, Error> {
+    let parent = Registry::from_env().ok().and_then(|it| Run::named(name).parent_run(&it));
+    parent.filter(|parent| parent.name == name).and_then(|parent| parent.key).ok_or_else(|| {
+        Error::refused(format!(
+            "the key \"scheduled\" comes from the launcher: start this program with \
+             `jobend exec --name {name} --key=scheduled -- COMMAND`"
+        ))
+    })
 }
 
 impl Block {
@@ -203,12 +225,13 @@ impl Block {
         };
         let journal = Journal::of(job);
         journal.begin_step(|| name.into());
-        let worked = match sql {
+        let (mut worked, tried_to_commit) = lent.session().without_commits(|| match sql {
             Some(sql) => run_to_the_end(lent.connection(), &sql).map_err(Error::from),
-            None if work() => Ok(()),
-            // The host has its own error to raise, and only needs to know that this one failed.
-            None => Err(Error::failed("the step failed")),
-        };
+            None => call(lent, name, work),
+        });
+        if tried_to_commit {
+            worked = Err(broken(name, "tried to commit, as executescript() and `with db` do"));
+        }
         let done = if lent.is_closed() {
             std::mem::forget(step);
             Err(closed())
@@ -238,9 +261,11 @@ impl Block {
             );
         }
         // A block that has caught its stop, or has left a loop for the end, did not finish.
-        let was_stopped = self.lent.as_ref().map(|lent| lent.session()).is_some_and(|session| {
-            session.take_told_of_end() || session.last_sqlstate() == Some(SqlState::JOB_ENDED)
-        });
+        let was_stopped = job.has_told_sql()
+            || self
+                .lent
+                .as_ref()
+                .is_some_and(|lent| lent.session().last_sqlstate() == Some(SqlState::JOB_ENDED));
         let finished = match steps {
             _ if job.is_ending() && (was_stopped || TOLD.load(Relaxed)) => {
                 report_once(job, &SqlError::new(SqlState::JOB_ENDED, stop(job).message));
@@ -265,8 +290,34 @@ impl Block {
 
     fn record(&self, job: &Job, ending: Ending) -> Result<(), Error> {
         job.set_config("signals", &self.signals_before)?;
+        if self.borrows_interrupt {
+            job.confine_signal(signal_hook::consts::SIGINT);
+        }
         host::finish_as(job, &ending).map(drop).map_err(Error::failed)
     }
+}
+
+/// Calls the host's function. A driver begins a new transaction by itself once the step's is rolled
+/// back, so a savepoint shows whether it is still the same.
+fn call(lent: &Lent, name: &str, work: &dyn Fn() -> bool) -> Result<(), Error> {
+    lent.connection().execute_batch("SAVEPOINT jobend_step")?;
+    if !work() || lent.is_closed() {
+        // The host has its own error to raise, and only needs to know that this one failed.
+        return Err(Error::failed("the step failed"));
+    }
+    lent.connection().execute_batch("RELEASE jobend_step").map_err(|error| {
+        let is_gone = error.to_string().contains("no such savepoint");
+        match lent.session().job() {
+            job if is_gone && job.is_ending() => stop(job),
+            _ if is_gone => broken(name, "went on after its transaction was rolled back"),
+            _ => error.into(),
+        }
+    })
+}
+
+fn broken(step: &str, how: &str) -> Error {
+    let text = format!("step '{step}' {how}; nothing of it is kept");
+    SqlError::new("2D000".parse().expect("a valid state"), text).into()
 }
 
 fn stop(job: &Job) -> Error {

@@ -39,6 +39,7 @@ def connect(**options):
 class Sandbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.command = str(Path(sys.executable).with_name("jobend"))
         self.children: list[subprocess.Popen[str]] = []
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith("JOBEND_")
@@ -84,7 +85,7 @@ class Sandbox:
         return output
 
     def jobend(self, *args: str) -> str:
-        return self.finish(self.spawn(Path(sys.executable).with_name("jobend"), *args), 0)
+        return self.finish(self.spawn(self.command, *args), 0)
 
     def runs(self) -> list[dict[str, Any]]:
         runs: list[dict[str, Any]] = json.loads(self.jobend("status", "nightly", "--json"))

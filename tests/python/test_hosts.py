@@ -63,3 +63,17 @@ def test_connect_leaves_other_connections_alone(sandbox: Sandbox) -> None:
 def test_a_bad_variable_is_named(sandbox: Sandbox) -> None:
     sandbox.environment["JOBEND_GRACE"] = "soon"
     assert "JOBEND_GRACE: 'soon'" in sandbox.run("connect()", exits=1)
+
+
+def test_loading_leaves_the_programs_own_switch_as_it_was(sandbox: Sandbox) -> None:
+    output = sandbox.run("""
+        import apsw
+        for is_on in (True, False):
+            db = apsw.Connection(":memory:")
+            db.enable_load_extension(is_on)
+            try:
+                jobend.load(db).load_extension("missing")
+            except apsw.Error as error:
+                print("not authorized" in str(error))
+    """)
+    assert output == "False\nTrue\n"

@@ -132,7 +132,8 @@ def test_a_changed_step_refuses_the_resume(sandbox: Sandbox) -> None:
     ("misuse", "message"),
     [
         ("job.step('a', lambda db: job.step('b', ''))", "a step cannot begin inside another"),
-        ("job.step('a', lambda db: db.commit())", "step 'a' has ended its own transaction"),
+        ("job.step('a', lambda db: (yield))", "not return a generator"),
+        ("job.step('a', print, [1])", "a step is SQL, SQL with parameters, or a function"),
         ("job.step('a', lambda db: db.close())", "the connection was closed"),
         ("job.step('a', ''); db.close(); job.step('b', '')", "the connection was closed"),
         ("jobend.job('inner', db).__enter__()", "a job cannot begin inside another"),
@@ -145,6 +146,121 @@ def test_misuse_is_named(sandbox: Sandbox, misuse: str, message: str) -> None:
             {misuse}
     """
     assert message in sandbox.run(program, exits=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("db.commit()", "tried to commit"),
+        ("db.executescript('INSERT INTO t VALUES (2)')", "tried to commit"),
+        ("with contextlib.suppress(Exception): db.commit()", "tried to commit"),
+        ("db.rollback()", "went on after its transaction was rolled back"),
+    ],
+)
+def test_a_step_cannot_commit_a_part(sandbox: Sandbox, call: str, message: str) -> None:
+    program = f"""
+        import contextlib
+        def work(db):
+            db.execute("INSERT INTO t VALUES (1)")
+            {call}
+            db.execute("INSERT INTO t VALUES (3)")
+        with jobend.job("nightly", connect()) as job:
+            job.step("a", work)
+    """
+    assert f"Error: SQLSTATE 2D000: step 'a' {message}" in sandbox.run(program, exits=1)
+    assert sandbox.column() == []
+
+
+def test_a_cursor_that_a_step_returns_is_read_to_its_end(sandbox: Sandbox) -> None:
+    program = """
+        check = "SELECT raise_error_if(column1 > 2, '75001', 'third') FROM (VALUES (1), (2), (3))"
+        def closed(db):
+            cursor = db.execute("SELECT 1")
+            cursor.close()
+            return cursor
+        with jobend.job("nightly", connect()) as job:
+            job.step("closed", closed)
+            job.step("check", lambda db: db.execute(check))
+    """
+    assert "SQLSTATE 75001: third" in sandbox.run(program, exits=1)
+
+
+@pytest.mark.parametrize("handling", ["pass", "raise RuntimeError('as pandas does') from error"])
+def test_a_stop_counts_on_any_connection_and_in_any_wrapping(
+    sandbox: Sandbox, handling: str
+) -> None:
+    sandbox.stop(f"""
+        with jobend.job("nightly"):
+            try:
+                connect().execute(endless())
+            except Exception as error:
+                {handling}
+    """)
+    assert sandbox.runs()[0]["state"] == "stopped"
+
+
+INTERRUPTED_AND_AGAIN = """
+    db = connect()
+    for signals in (sys.argv[1:], []):
+        try:
+            with jobend.job("nightly", db) as job:
+                job.step("one", "INSERT INTO t VALUES (1)")
+                for name in signals:
+                    signal.raise_signal(signal.Signals[name])
+                job.step("two", "INSERT INTO t VALUES (2)")
+        except BaseException as error:
+            print(type(error).__name__)
+"""
+
+
+@pytest.mark.parametrize(
+    ("set_up", "raised"), [("", "JobEnded"), ("    sys.ps1 = '>>> '", "KeyboardInterrupt")]
+)
+def test_ctrl_c_ends_only_its_block(sandbox: Sandbox, set_up: str, raised: str) -> None:
+    assert sandbox.run(set_up + INTERRUPTED_AND_AGAIN, "SIGINT").startswith(f"{raised}\njobend:")
+    assert sandbox.column() == [1, 2]
+    assert [run["state"] for run in sandbox.runs()] == ["completed", "stopped"]
+
+
+def test_sigterm_outlasts_the_block_even_beside_ctrl_c(sandbox: Sandbox) -> None:
+    assert sandbox.run(INTERRUPTED_AND_AGAIN, "SIGTERM", "SIGINT").startswith("JobEnded\n" * 2)
+    assert sandbox.column() == [1]
+
+
+def test_a_ctrl_c_that_stops_nothing_is_not_swallowed(sandbox: Sandbox) -> None:
+    program = """
+        with jobend.job("nightly", connect()):
+            signal.raise_signal(signal.SIGINT)
+    """
+    assert "KeyboardInterrupt" in sandbox.run(program, exits=-signal.SIGINT)
+    assert sandbox.runs()[0]["state"] == "completed"
+
+
+def test_a_scheduled_job_takes_each_slot_as_its_key(sandbox: Sandbox) -> None:
+    program = """
+import jobend
+with jobend.job("nightly", jobend.connect("test.db"), key="scheduled") as job:
+    job.step("schema", "CREATE TABLE IF NOT EXISTS t (x)")
+    job.step("day", "INSERT INTO t VALUES (?)", [job.key])
+"""
+    assert "jobend exec --name nightly --key=scheduled" in sandbox.run(program, exits=1)
+    launch = [
+        "exec",
+        "--name",
+        "nightly",
+        "--key",
+        "scheduled",
+        "--",
+        sys.executable,
+        "-c",
+        program,
+    ]
+    schedule = ["--cron", "0 0 1 1 *", "--tz", "UTC", "--since", "2024-06-01"]
+    sandbox.jobend("schedule", "add", "nightly", *schedule, "--", sandbox.command, *launch)
+    sandbox.jobend("catch-up")
+    sandbox.jobend(*launch)
+    days = sandbox.column()
+    assert days == [f"{2025 + year}-01-01T00:00:00+00:00" for year in range(max(len(days), 1))]
 
 
 def test_ctrl_c_is_pythons_again_after_the_block(sandbox: Sandbox) -> None:

@@ -45,6 +45,7 @@ pub struct Job(Arc<Shared>);
 struct Shared {
     level: AtomicU8,
     epoch: AtomicU64,
+    has_told_sql: AtomicBool,
     listens_when_asked: AtomicBool,
     state: Mutex<State>,
     changed: Condvar,
@@ -161,6 +162,22 @@ impl Job {
         })
     }
 
+    /// Lets [`Self::reset`] forget the pending end after all, if no other signal has come.
+    pub(crate) fn confine_signal(&self, signal: i32) {
+        let mut state = self.state();
+        self.end_in(&mut state);
+        state.signalled &= !signals::forget_if_alone(signal);
+    }
+
+    /// Whether any session's SQL has been stopped by the pending end, or has seen it.
+    pub(crate) fn has_told_sql(&self) -> bool {
+        self.0.has_told_sql.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_told_sql(&self) {
+        self.0.has_told_sql.store(true, Ordering::Relaxed);
+    }
+
     /// Rises each time the job starts afresh, so that what was granted for one end lapses.
     pub(crate) fn epoch(&self) -> u64 {
         self.0.epoch.load(Ordering::Acquire)
@@ -234,6 +251,7 @@ impl Job {
     fn clear_end(&self, state: &mut State) {
         (state.end, state.advance, state.exit) = (None, None, None);
         self.0.level.store(0, Ordering::Release);
+        self.0.has_told_sql.store(false, Ordering::Relaxed);
         self.0.epoch.fetch_add(1, Ordering::AcqRel);
     }
 

@@ -26,6 +26,13 @@ def load(connection: AnyConnection) -> AnyConnection:
     host: Any = connection
     if not hasattr(host, "enable_load_extension"):
         raise Error("this Python cannot load into an open connection: use jobend.connect()")
+    try:
+        host.load_extension(loadable_path())
+        # The program has switched loading on for itself, and it stays so.
+        return connection
+    except Exception as error:
+        if "not authorized" not in str(error):
+            raise
     host.enable_load_extension(True)
     try:
         host.load_extension(loadable_path())

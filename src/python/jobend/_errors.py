@@ -1,12 +1,14 @@
 """Errors with a SQLSTATE."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ._native import request
 
 _ENDED = 75
 _FAILED = 1
+_DEEPEST_CAUSE = 16
 
 
 class Error(Exception):
@@ -62,15 +64,28 @@ def translate(error: BaseException) -> BaseException:
     """
     if not isinstance(error, Exception) or isinstance(error, Refused):
         return error
-    # SQLAlchemy keeps the driver's error in `orig`.
-    cause = getattr(error, "orig", error)
-    code = getattr(cause, "sqlite_errorcode", None) or getattr(cause, "extendedresult", None)
-    found = request("explain", code=code, text=str(cause)).get("error")
+    found = next(filter(None, map(_explain, _causes(error))), None)
     if found is None:
         return error
     if found["exit_code"] == _ENDED:
         ended = from_reply(found)
         ended.__cause__ = error
         return ended
-    vars(error)["sqlstate"] = found["sqlstate"]
+    if getattr(error, "sqlstate", None) is None:
+        vars(error)["sqlstate"] = found["sqlstate"]
     return error
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """SQLAlchemy and pandas raise errors of their own from the driver's."""
+    cause: BaseException | None = error
+    # A chain can be made to loop.
+    for _ in range(_DEEPEST_CAUSE):
+        if isinstance(cause, Exception):
+            yield cause
+            cause = cause.__cause__
+
+
+def _explain(error: BaseException) -> Any:
+    code = getattr(error, "sqlite_errorcode", None) or getattr(error, "extendedresult", None)
+    return request("explain", code=code, text=str(error)).get("error")

@@ -151,9 +151,10 @@ impl Guard {
     /// Returns whether to veto it.
     fn judge_commit(&self, db: Db<'_>) -> bool {
         let vetoes = !self.is_at_rest() && self.bars_writes() && !self.spares_blob(db);
+        let is_held = !vetoes && self.session.holds_commit();
         if vetoes {
             self.note_stop(Means::Veto);
-        } else {
+        } else if !is_held {
             self.committed.set(true);
         }
         self.waits.set_streaming(false);
@@ -162,7 +163,7 @@ impl Guard {
             self.alert.set(true);
             self.late.set(true);
         }
-        vetoes
+        vetoes || is_held
     }
 
     /// Python and rusqlite drop the error of a blob's close, so a veto there would lose a write
