@@ -4,7 +4,7 @@ export interface Database {
   readonly inTransaction: boolean;
   loadExtension(path: string): unknown;
   exec(sql: string): unknown;
-  prepare(sql: string): { pluck(): { get(): unknown } };
+  prepare(sql: string): { pluck(): { safeIntegers(on: boolean): { get(): unknown } } };
 }
 
 /** An error that `raise_error` or another of jobend's functions raised. */
@@ -30,8 +30,8 @@ export function getLoadablePath(): string;
 export function load<T extends Database>(db: T): T;
 
 /**
- * Listens for SIGTERM, and does `work`, which may be async. Its errors are translated, and a
- * `JobEnded` also sets `process.exitCode`.
+ * Listens for SIGTERM, and does `work`, which may be async. Its errors are translated. After a
+ * stop the process exits with 75, whether or not the `JobEnded` is caught.
  */
 export function run<T>(db: Database, work: () => T): T;
 

@@ -6,6 +6,7 @@ const { join } = require("node:path");
 /** @typedef {import("./index").Database} Database */
 
 const JOB_ENDED = "38E00";
+const ENDED = 75;
 const MARKER = /SQLSTATE ([0-9A-Z]{5}): /;
 /** What SQLite reports when the guard stops a statement, cuts a lock wait or vetoes a commit. */
 const GUARD_CODES = ["SQLITE_INTERRUPT", "SQLITE_BUSY", "SQLITE_CONSTRAINT_COMMITHOOK"];
@@ -22,7 +23,7 @@ class SqlError extends Error {
 
 class JobEnded extends SqlError {
   name = "JobEnded";
-  exitCode = 75;
+  exitCode = ENDED;
 
   /** @param {string} message @param {string} reason @param {unknown} cause */
   constructor(message, reason, cause) {
@@ -47,7 +48,7 @@ function load(db) {
 
 /** @param {Database} db @param {string} expression */
 function value(db, expression) {
-  return db.prepare(`SELECT ${expression}`).pluck().get();
+  return db.prepare(`SELECT ${expression}`).pluck().safeIntegers(false).get();
 }
 
 /** @param {Database} db @param {unknown} error */
@@ -64,18 +65,31 @@ function translate(db, error) {
   return marked ? new SqlError(error.message, marked, error) : error;
 }
 
+/** Node exits with 1 for any uncaught error, unless a listener of `exit` says otherwise.
+ * @param {unknown} error */
+function keepExitCode(error) {
+  if (error instanceof JobEnded) process.once("exit", () => (process.exitCode = ENDED));
+}
+
 /** @template T @param {Database} db @param {() => T} work @returns {T} */
 function run(db, work) {
   value(db, "job_listen()");
+  process.off("uncaughtExceptionMonitor", keepExitCode).on("uncaughtExceptionMonitor", keepExitCode);
   /** @param {unknown} error @returns {never} */
   const fail = (error) => {
     const translated = translate(db, error);
-    if (translated instanceof JobEnded) process.exitCode = translated.exitCode;
+    if (translated instanceof JobEnded) process.exitCode = ENDED;
     throw translated;
+  };
+  /** Work that has caught its stop did not finish. @template R @param {R} result */
+  const finish = (result) => {
+    const wasStopped = `CASE job_sqlstate() WHEN '${JOB_ENDED}' THEN is_job_ending() END`;
+    if (db.open && value(db, wasStopped)) process.exitCode = ENDED;
+    return result;
   };
   try {
     const result = work();
-    return result instanceof Promise ? /** @type {T} */ (result.catch(fail)) : result;
+    return result instanceof Promise ? /** @type {T} */ (result.then(finish, fail)) : finish(result);
   } catch (error) {
     return fail(error);
   }

@@ -65,3 +65,22 @@ test("only a pending end makes a JobEnded", () => {
   assert.deepEqual(failure("SELECT missing"), ["SqliteError", undefined]);
   assert.equal(jobend.cleanup(db), false);
 });
+
+test("a stop exits with 75 when it is not caught", async () => {
+  const { code } = await terminate((db, jobend, endless) => jobend.run(db, () => db.exec(endless)));
+  assert.equal(code, 75);
+});
+
+test("a stop exits with 75 when the work swallows it, with safe integers too", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    db.defaultSafeIntegers();
+    jobend.run(db, () => {
+      try {
+        db.exec(endless);
+      } catch {
+        console.log(jobend.cleanup(db));
+      }
+    });
+  });
+  assert.deepEqual([code, lines], [75, ["true"]]);
+});
