@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jobend
@@ -51,10 +52,13 @@ QUERIES = {
         AND s_nationkey = n_nationkey AND n_name = 'SAUDI ARABIA'
         GROUP BY s_name ORDER BY numwait DESC, s_name LIMIT 100""",
 }
-# The queries that run for minutes, and the edit that makes each end, for `cost`.
-ENDLESS = {
-    "cross_join": ("WHERE", "WHERE o_orderkey < 100000 AND c_custkey < 2000 AND"),
+ENDLESS = "cross_join", "fanout_join", "recursive_cte"
+# The edits that make the long queries short enough for callgrind.
+CUTS = {
+    "cross_join": ("WHERE", "WHERE o_orderkey < 50000 AND c_custkey < 1500 AND"),
     "fanout_join": ("ON", "ON a.l_orderkey < 150000 AND b.l_orderkey < 150000 AND"),
+    "order_by": ("FROM lineitem", "FROM lineitem WHERE l_orderkey < 250000"),
+    "window": ("FROM lineitem", "FROM lineitem WHERE l_orderkey < 100000"),
     "recursive_cte": ("10000000000", "3000"),
 }
 # The cheapest work that there is for a batch, and so the guard's worst case.
@@ -62,8 +66,8 @@ BARE_SCAN = "SELECT sum(value) FROM range(20000000)"
 
 # Seconds. Ctrl-C is polled once a second, so an endless query is sampled over a whole number.
 ENDLESS_SPAN = 1.0
-LONGEST_SPAN = 3.0
-CAP = 3.5
+LONGEST_SPAN = 2.0
+CAPS = {"jobend": 4.0, "stock": 1.5}
 CALM = 0.03
 
 
@@ -95,7 +99,7 @@ def be_stopped(data: Path, name: str, way: str, moment: float) -> None:
     def ask() -> None:
         asked.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGTERM if way == "jobend" else signal.SIGINT)
-        time.sleep(CAP + 1)
+        time.sleep(CAPS[way] + 0.3)
         print(json.dumps([moment, math.inf, math.inf]), flush=True)
         os._exit(0)
 
@@ -110,9 +114,9 @@ def be_stopped(data: Path, name: str, way: str, moment: float) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     times = [returned - started]
     if asked and asked[0] < returned:
-        # The cores of a stock query may stay busy for minutes; the first second shows that.
-        cap = CAP if way == "jobend" else 1
-        times += [returned - asked[0], idle_moment(max(returned + 0.2, asked[0] + cap)) - asked[0]]
+        # The cores of a stock query may stay busy for minutes.
+        idle = idle_moment(max(returned + 0.2, asked[0] + CAPS[way]))
+        times += [returned - asked[0], idle - asked[0]]
     print(json.dumps(times), flush=True)
     os._exit(0)
 
@@ -123,12 +127,15 @@ def trial(data: Path, name: str, way: str, moment: float) -> list[float]:
     return times
 
 
-def summary(seconds: list[float]) -> str:
+def summary(seconds: list[float], cap: float) -> str:
     figures = statistics.median(seconds), max(seconds)
-    return " / ".join("busy" if math.isinf(it) else f"{it * 1e3:.1f}" for it in figures)
+    over = f"over {cap * 1e3:,.0f}"
+    return " / ".join(over if math.isinf(it) else f"{it * 1e3:,.1f}" for it in figures)
 
 
 def measure_stops(data: Path, names: list[str], moments: dict[str, int]) -> None:
+    print(f"Milliseconds at TPC-H scale 1, as median / worst of {moments['jobend']} SIGTERMs")
+    print(f"and, for the plain context, of {moments['stock']} SIGINTs.\n")
     print("| query | jobend: return | jobend: idle | Ctrl-C: return | Ctrl-C: idle |")
     print("|---|---|---|---|---|")
     returns: dict[str, list[float]] = {way: [] for way in moments}
@@ -146,7 +153,7 @@ def measure_stops(data: Path, names: list[str], moments: dict[str, int]) -> None
                 else:
                     span = ran
             returns[way] += [stop[0] for stop in stops]
-            cells += [summary([stop[column] for stop in stops]) for column in (0, 1)]
+            cells += [summary([stop[column] for stop in stops], CAPS[way]) for column in (0, 1)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     ours, theirs = (statistics.median(returns[way]) for way in ("jobend", "stock"))
     print(
@@ -158,7 +165,7 @@ def be_counted(data: Path, names: list[str]) -> None:
     """Runs each query without the guard and with it. callgrind writes a count at each `getppid`."""
     contexts = open_data(data, False), open_data(data, True)
     for name in names:
-        sql = QUERIES[name].replace(*ENDLESS.get(name, ("", ""))) if name in QUERIES else BARE_SCAN
+        sql = QUERIES[name].replace(*CUTS.get(name, ("", ""))) if name in QUERIES else BARE_SCAN
         for context in contexts:
             # Planning reads the files' footers, once.
             context.sql(sql).execution_plan()
@@ -167,25 +174,54 @@ def be_counted(data: Path, names: list[str]) -> None:
             os.getppid()
 
 
-def measure_cost(data: Path, names: list[str], scratch: Path) -> None:
-    out = scratch / "counts"
+def count_instructions(data: Path, names: list[str], out: Path) -> dict[str, tuple[int, int]]:
     callgrind = ["valgrind", "-q", "--tool=callgrind", "--dump-before=getppid"]
     child = [sys.executable, __file__, "--data", str(data), "--count", *names]
     subprocess.run([*callgrind, f"--callgrind-out-file={out}", *child], check=True)
-    dumps = sorted(scratch.glob("counts.*"), key=lambda dump: int(dump.suffix[1:]))
+    dumps = sorted(out.parent.glob(f"{out.name}.*"), key=lambda dump: int(dump.suffix[1:]))
     counts = [int(dump.read_text().rpartition("totals:")[2]) for dump in dumps[-4 * len(names) :]]
-    print("| query | instructions | with the guard |\n|---|---|---|")
-    for name, plain, guarded in zip(names, counts[1::4], counts[3::4], strict=True):
-        print(f"| {name} | {plain / 1e6:.0f} M | {guarded / plain - 1:+.1%} |")
+    return dict(zip(names, zip(counts[1::4], counts[3::4], strict=True), strict=True))
+
+
+def measure_cost(data: Path, names: list[str], scratch: Path) -> None:
+    def half(index: int) -> dict[str, tuple[int, int]]:
+        return count_instructions(data, names[index::2], scratch / f"counts{index}")
+
+    with ThreadPoolExecutor() as pool:
+        counts = dict(item for part in pool.map(half, (0, 1)) for item in part.items())
+    print("\nInstructions at scale 0.1, planning included, with the long queries cut short.\n")
+    print("| query | plain | with the guard |\n|---|---|---|")
+    for name in names:
+        plain, guarded = counts[name]
+        print(f"| {name} | {plain / 1e6:,.0f} M | {guarded / plain - 1:+.1%} |", flush=True)
+
+
+def measure_time(small: Path, large: Path) -> None:
+    print("\nMilliseconds for a whole call, as the best of several.\n")
+    print("| query | plain | with the guard |\n|---|---|---|")
+    cases = [("`SELECT 1`", small, "SELECT 1", 300)]
+    for scale, data, rounds in (0.1, small, 10), (1, large, 4):
+        cases += [
+            (f"{it}, scale {scale}", data, QUERIES[it], rounds) for it in QUERIES if "tpch" in it
+        ]
+        cases += [(f"all of orders, scale {scale}", data, "SELECT * FROM orders", rounds)]
+    for name, data, sql, rounds in cases:
+        contexts, best = [open_data(data, guarded) for guarded in (False, True)], [math.inf] * 2
+        for turn in range(2 * rounds):
+            started = time.perf_counter()
+            contexts[turn % 2].sql(sql).collect()
+            best[turn % 2] = min(best[turn % 2], time.perf_counter() - started)
+        print(f"| {name} | {best[0] * 1e3:.2f} | {best[1] * 1e3:.2f} |", flush=True)
 
 
 def main() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["stop", "cost"], default="stop")
+    parser.add_argument("part", nargs="?", choices=["stop", "time", "cost"], help="all by default")
     parser.add_argument("--data", type=Path, default=cache / "jobend/tpch-parquet-1")
+    parser.add_argument("--small-data", type=Path, default=cache / "jobend/tpch-parquet-0.1")
     parser.add_argument("--queries", nargs="+", choices=QUERIES, default=list(QUERIES))
-    parser.add_argument("--moments", type=int, default=8, help="for jobend; Ctrl-C gets half")
+    parser.add_argument("--moments", type=int, default=6, help="for jobend; Ctrl-C gets half")
     parser.add_argument("--count", nargs="+", help=argparse.SUPPRESS)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -194,15 +230,18 @@ def main() -> None:
         be_stopped(options.data, name, way, float(moment))
     if options.count:
         return be_counted(options.data, options.count)
-    if not (options.data / "lineitem.parquet").exists():
-        parser.error(f"{options.data} has no TPC-H Parquet files; tpchgen-cli writes them")
+    for data in options.data, options.small_data:
+        if not (data / "lineitem.parquet").exists():
+            parser.error(f"{data} has no TPC-H Parquet files; tpchgen-cli writes them")
     with tempfile.TemporaryDirectory() as home:
         os.environ["JOBEND_HOME"] = home
-        if options.part == "stop":
+        if options.part in (None, "stop"):
             moments = {"jobend": options.moments, "stock": (options.moments + 1) // 2}
             measure_stops(options.data, options.queries, moments)
-        else:
-            measure_cost(options.data, [*options.queries, "bare_scan"], Path(home))
+        if options.part in (None, "time"):
+            measure_time(options.small_data, options.data)
+        if options.part in (None, "cost"):
+            measure_cost(options.small_data, [*options.queries, "bare_scan"], Path(home))
 
 
 if __name__ == "__main__":
