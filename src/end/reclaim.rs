@@ -35,10 +35,15 @@ fn keep_looking(pause: Duration, worked: Duration) {
     watcher::at(Instant::now() + pause, look).detach();
 }
 
+#[inline]
+pub(crate) fn is_due() -> bool {
+    DUE.load(Relaxed)
+}
+
 /// Called as a statement starts.
 #[inline]
 pub(crate) fn if_due() {
-    if DUE.load(Relaxed) {
+    if is_due() {
         look_now_and_soon();
     }
 }

@@ -182,6 +182,27 @@ fn the_wait_of_a_connection_that_has_moved_to_another_thread_is_cut() {
 }
 
 #[test]
+fn a_repeated_read_is_stopped_and_known_after_the_thread_has_used_another_connection() {
+    // The first waits for a lock, and the second runs on.
+    for (begin, holder_does, rows) in [("", "BEGIN EXCLUSIVE", 1), ("BEGIN", "", -1)] {
+        let (sandbox, job) = (Sandbox::new(), Job::new());
+        let [holder, db] = [(); 2].map(|()| Connection::open(sandbox.path("t.db")).unwrap());
+        holder.execute_batch("CREATE TABLE t (x); INSERT INTO t VALUES (1)").unwrap();
+        db.busy_timeout(Duration::from_secs(60)).unwrap();
+        jobend::sqlite::attach(&db, &job).unwrap();
+        db.execute_batch(begin).unwrap();
+        let source = "WITH RECURSIVE n AS (SELECT x FROM t UNION ALL SELECT x FROM n LIMIT ?1)";
+        let mut read = db.prepare(&format!("SELECT ({source} SELECT max(x) FROM n)")).unwrap();
+        let mut run = |rows: i64| read.query_row([rows], |_| Ok(()));
+        run(1).unwrap();
+        let _used_last = attached(&Job::new());
+        holder.execute_batch(holder_does).unwrap();
+        job.set_time_limit(Some(Duration::from_millis(50)));
+        assert_eq!(state(run(rows)), ENDED);
+    }
+}
+
+#[test]
 fn a_blob_that_was_written_without_an_error_is_stored_and_the_next_is_refused() {
     let job = Job::new();
     let (db, session) = attached(&job);

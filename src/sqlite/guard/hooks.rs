@@ -1,7 +1,7 @@
 //! Where SQLite's callbacks enter the guard.
 
 use super::{Guard, verb};
-use crate::end::Job;
+use crate::end::{Job, reclaim};
 use crate::functions::{Answer, Scalar, Value};
 use crate::sqlite::raw::{Caller, Db, Handle, Hooks, Sql, Statement};
 
@@ -37,7 +37,10 @@ impl Hooks for Guard {
     /// A query's first run may be a `count(*)`, for which the patrol must get ready.
     #[inline(always)]
     fn passes_read(&self, statement: Statement<'_>, sql: Sql<'_>) -> bool {
-        verb::is_select(sql) && statement.runs() != 0 && self.joins_stream(statement)
+        verb::is_select(sql)
+            && !reclaim::is_due()
+            && statement.runs() != 0
+            && self.joins_stream(statement)
     }
 
     #[inline]

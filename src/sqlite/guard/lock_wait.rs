@@ -42,8 +42,8 @@ pub(super) struct Waits {
     thread: AtomicUsize,
     processor_clock: ThreadClock,
     changes_threads: AtomicBool,
-    /// While plain statements follow each other in a transaction, the lowest address on the stack
-    /// from which they may come. Otherwise 0.
+    /// While plain statements follow each other with no commit between, the lowest address on the
+    /// stack from which they may come. Otherwise 0.
     stream: AtomicUsize,
     /// The memory of the connection's schemas when a statement first started with them, or 0.
     schema_bytes: AtomicI32,
@@ -78,7 +78,7 @@ impl Waits {
         self.stream.store(if streams { lowest } else { 0 }, Relaxed);
     }
 
-    /// A stream ends when its transaction moves to another thread, which must claim the guard. The
+    /// A stream ends when its connection moves to another thread, which must claim the guard. The
     /// stack tells of that for less than a thread-local would cost.
     #[inline(always)]
     pub fn is_streaming_here(&self) -> bool {
@@ -126,8 +126,13 @@ impl Guard {
         if moved && self.current.load(Relaxed) != 0 {
             self.waits.changes_threads.store(true, Relaxed);
         }
-        if LAST_GUARD.try_with(|guard| guard.replace(self.me.upgrade())).is_ok() {
-            LAST_ADDRESS.set(address);
+        let Ok(last) = LAST_GUARD.try_with(|guard| guard.replace(self.me.upgrade())) else {
+            return;
+        };
+        LAST_ADDRESS.set(address);
+        // Its next statement must take a lock, and so must claim the thread back.
+        if let Some(last) = last.filter(|last| !last.transaction.is_open()) {
+            last.waits.set_streaming(false);
         }
     }
 

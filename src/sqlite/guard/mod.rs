@@ -180,6 +180,7 @@ impl Guard {
 
     /// Calls one of jobend's SQL functions, which may fail the statement or lift the guard.
     fn around_call(&self, db: Db<'_>, function: impl FnOnce() -> Answer) -> Answer {
+        self.claim_thread();
         self.patrol.expect(false);
         // The trace hook would have settled this, so the host has it, and the commit is long past.
         if self.maybe_struck.take() && !self.traced.get() {

@@ -16,6 +16,7 @@ impl Guard {
     /// it then would report work that is done as undone, so only an open statement is ever stopped.
     #[cold]
     pub(super) fn judge_progress(&self, db: Db<'_>) -> bool {
+        self.claim_thread();
         let open = || db.open_statements().filter(|statement| statement.sql().is_some());
         let is_current = |statement: Statement<'_>| self.is_current(statement);
         if !self.traced.get() && self.tight.get() {

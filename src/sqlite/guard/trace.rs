@@ -12,7 +12,7 @@ use crate::sqlite::raw::{Db, Sql, Statement};
 const CURSOR_ROWS: u32 = 100;
 
 impl Guard {
-    /// Lets a statement pass that follows another in an open transaction, where nothing that the
+    /// Lets a statement pass that follows another with no commit between, where nothing that the
     /// guard follows can have changed. One-row statements have room for a few dozen instructions.
     #[inline(always)]
     pub(super) fn joins_stream(&self, statement: Statement<'_>) -> bool {
@@ -36,8 +36,8 @@ impl Guard {
         // The patrol hears of the statement before the flag is read, so that no end falls between.
         self.patrol.expect(self.is_opaque(db, statement, &verb) && !is_owed_time);
         let is_at_rest = self.is_at_rest();
-        let may_stream = matches!(verb, Verb::Other | Verb::Query)
-            && in_transaction
+        let may_stream = (matches!(verb, Verb::Query)
+            || (matches!(verb, Verb::Other) && in_transaction))
             && self.handle.has_progress_handler;
         self.waits.set_streaming(may_stream && is_at_rest);
         if is_at_rest {

@@ -45,11 +45,15 @@ impl Transaction {
         self.is_open.store(in_transaction, Relaxed);
     }
 
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed)
+    }
+
     /// Compares the host's belief with SQLite's, after a statement that may have been stopped.
     pub fn compare(&self, in_transaction: bool) {
         if in_transaction {
             self.trust(true);
-        } else if self.is_open.load(Relaxed) {
+        } else if self.is_open() {
             self.lose();
         }
     }
@@ -88,7 +92,7 @@ impl Transaction {
                 let has_one_set_aside = state.has_one_set_aside && in_transaction;
                 *state = State { has_one_set_aside, ..start_over(false, vec![]) };
             }
-            Verb::Savepoint(name) if !self.is_open.load(Relaxed) => {
+            Verb::Savepoint(name) if !self.is_open() => {
                 *state = start_over(true, vec![name]);
             }
             Verb::Savepoint(name) if !state.savepoints.is_empty() => state.savepoints.push(name),
