@@ -25,8 +25,8 @@
 //!
 //! A library should set `default-features = false` and name what it needs.
 
-// Each engine and the command use a different part of the shared layers.
-#![cfg_attr(not(all(feature = "cli", feature = "distributed")), allow(dead_code, unused_imports))]
+// The shared layers hold much that only the command calls.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "sqlite")]
 #[doc(hidden)]

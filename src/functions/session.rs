@@ -125,6 +125,7 @@ impl Session {
 
     /// Makes further statements part of the work in hand, which a quiesce lets finish. This is for
     /// DataFusion, which has no transactions of its own. Gives the earlier setting.
+    #[cfg(feature = "datafusion")]
     pub(crate) fn set_in_transaction(&self, open: bool) -> bool {
         self.in_transaction.swap(open, Relaxed)
     }

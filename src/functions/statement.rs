@@ -75,6 +75,7 @@ impl Statement {
     }
 
     /// The error with which a check has stopped this execution.
+    #[cfg(feature = "datafusion")]
     pub fn error(&self) -> Option<SqlError> {
         lock(&self.run).error.clone()
     }

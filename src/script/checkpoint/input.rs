@@ -52,6 +52,7 @@ impl Input {
     }
 
     /// Reads the whole file, unless `job` is told to stop.
+    #[cfg(feature = "datafusion")]
     pub fn of(path: &Path, job: &Job) -> io::Result<Self> {
         let mut file = File::open(path)?;
         Ok(Self { stamp: Stamp::of(&file.metadata()?), hash: hash(&mut file, job)? })
