@@ -55,9 +55,10 @@ pub fn load(connection: &Connection, has_progress_handler: bool) -> rusqlite::Re
     if crate::registry::is_opening() {
         return Ok(());
     }
+    // First, while jobend has no thread.
+    guard::recognize(connection);
     let job = Job::process().map_err(failure)?;
     job.adopt_host().map_err(failure)?;
-    guard::recognize(connection);
     install(Db::of(connection), job, Host { has_progress_handler, is_foreign: true })?;
     #[cfg(feature = "registry")]
     crate::registry::begin_from_environment(job).map_err(failure)?;

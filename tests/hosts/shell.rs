@@ -9,7 +9,6 @@ use crate::transactions::endless_insert;
 
 const NOT_THE_SHELL: &[Kind] = &[Kind::Python, Kind::Apsw, Kind::Node, Kind::Linked, Kind::Loaded];
 
-/// Runs a script that is ended where it has `SELECT end_job();`.
 fn run_script(program: &Program, sandbox: &Sandbox, script: &str) -> Finished {
     let mut shell = Running::spawn(&mut program.command(sandbox));
     shell.send(script);
@@ -38,6 +37,27 @@ fn a_shell_whose_work_was_not_stopped_keeps_its_exit_code() {
     for_hosts_but(NOT_THE_SHELL, |program| {
         run_script(program, &database(), "DELETE FROM old;\nSELECT end_job();\n").exits(0);
         run_script(program, &database(), "SELECT end_job();\n.dump\n.exit 3\n").exits(3);
+    });
+}
+
+#[test]
+fn no_program_runs_between_a_stop_and_the_clean_up() {
+    for_hosts_but(NOT_THE_SHELL, |program| {
+        let stops =
+            [".import --csv in.csv new", ".dump", "DELETE FROM old;", "SELECT check_job_end();"];
+        for stopped in stops {
+            let sandbox = database();
+            sandbox.write("in.csv", "1\n");
+            let harm = ".shell rm in.csv\n.once '|rm in.csv'\nSELECT 1;";
+            let script = format!(
+                "SELECT end_job();\n.shell touch before\n{stopped}\n{harm}\n\
+                 SELECT job_cleanup();\n.shell touch after\n"
+            );
+            run_script(program, &sandbox, &script).exits(1);
+            for file in ["before", "in.csv", "after"] {
+                assert!(sandbox.path(file).exists(), "{file}, after {stopped}");
+            }
+        }
     });
 }
 

@@ -1,10 +1,11 @@
-//! Forks, exits, processor time, and descriptors that are known only by number.
+//! Forks, programs, exits, processor time, and descriptors that are known only by number.
 
 use std::ffi::c_int;
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicU8};
 use std::time::Duration;
 
 use rustix::fs::OFlags;
@@ -53,6 +54,42 @@ pub(in crate::end) fn at_exit(hook: fn(Option<c_int>)) {
 pub(in crate::end) fn flush_c_streams() {
     // SAFETY: a null stream stands for all of them.
     unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Keeps the process from starting programs while it is closed.
+///
+/// Nothing portable can deny an `exec` for a while, but an environment that is too long fails it.
+/// So this is an empty variable, whose terminator can be swapped for megabytes of padding.
+pub(crate) struct ProgramGate(&'static [AtomicU8]);
+
+impl ProgramGate {
+    const NAME: &[u8] = b"JOBEND_STOPPED=";
+    /// More than Linux takes in one variable with the largest pages, and macOS in all of them.
+    const PADDING: usize = 2 << 20;
+
+    /// No other thread may be using the environment.
+    pub fn install() -> Self {
+        // Zeroed pages take no memory until the gate first closes.
+        let text = vec![0; Self::NAME.len() + Self::PADDING + 1].leak();
+        text[..Self::NAME.len()].copy_from_slice(Self::NAME);
+        let start = text.as_mut_ptr();
+        // SAFETY: the text is never freed, and POSIX lets it change. Its last NUL is left alone.
+        unsafe {
+            libc::putenv(start.cast());
+            Self(std::slice::from_raw_parts(start.add(Self::NAME.len()).cast(), Self::PADDING))
+        }
+    }
+
+    pub fn close(&self) {
+        if self.0[Self::PADDING - 1].load(SeqCst) == 0 {
+            self.0[1..].iter().for_each(|byte| byte.store(b'1', Relaxed));
+        }
+        self.0[0].store(b'1', SeqCst);
+    }
+
+    pub fn open(&self) {
+        self.0[0].store(0, SeqCst);
+    }
 }
 
 /// Writes a byte to a socket that its owner keeps open. This is async-signal-safe, and on Linux it

@@ -199,15 +199,21 @@ impl Guard {
             let is_stop = self.is_stopping()
                 || error.state == SqlState::JOB_ENDED
                 || self.session.was_told_of_end();
-            if is_bound && is_stop && db.in_transaction() {
-                self.alert.set(true);
-                self.transaction.doom();
+            if is_bound && is_stop {
+                shell::note_stop();
+                if db.in_transaction() {
+                    self.alert.set(true);
+                    self.transaction.doom();
+                }
             }
         } else if was_bound && !is_bound {
             if !self.traced.get() {
                 self.catch_up_untraced(db);
             }
             self.transaction.insist();
+        }
+        if shell::is_shell() && !is_bound && (was_bound || !self.transaction.is_broken()) {
+            shell::note_lifted();
         }
         answer
     }

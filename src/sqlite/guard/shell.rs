@@ -2,17 +2,18 @@
 //!
 //! It carries on after an error, and its dot commands do not even report one: `.dump`, `.clone` and
 //! `.sha3sum` give a short result and succeed, `.import` reads on and fails row by row, and
-//! `.backup` and `.restore` run no statement that a hook could refuse.
+//! `.backup`, `.restore` and `.shell` run no statement that a hook could refuse.
 
 use std::sync::{Mutex, OnceLock};
 
 use rusqlite::Connection;
 
-use crate::end::lock;
-use crate::end::sys::Input;
+use crate::end::sys::{Input, ProgramGate};
+use crate::end::{exit, lock};
 use crate::sqlite::raw::{Sql, Statement};
 
-static IS_SHELL: OnceLock<bool> = OnceLock::new();
+/// `None` in any other host.
+static PROGRAMS: OnceLock<Option<ProgramGate>> = OnceLock::new();
 
 /// Knows the shell by a function that it adds to its connections.
 pub(in crate::sqlite) fn recognize(connection: &Connection) {
@@ -21,14 +22,28 @@ pub(in crate::sqlite) fn recognize(connection: &Connection) {
         let mut names = functions.query_map([], |row| row.get::<_, String>(0))?;
         Ok(names.any(|name| name.is_ok_and(|name| name == "shell_add_schema")))
     };
-    if IS_SHELL.get().is_none() {
-        let _ = IS_SHELL.set(has_its_function().unwrap_or(false));
+    if PROGRAMS.get().is_none() {
+        let _ = PROGRAMS.set(has_its_function().unwrap_or(false).then(ProgramGate::install));
     }
 }
 
 /// Whether this process is the sqlite3 shell.
 pub fn is_shell() -> bool {
-    IS_SHELL.get() == Some(&true)
+    matches!(PROGRAMS.get(), Some(Some(_)))
+}
+
+/// The script goes on as if its work were done, perhaps to `.shell rm in.csv`, and then to succeed.
+pub(super) fn note_stop() {
+    if let Some(Some(programs)) = PROGRAMS.get() {
+        programs.close();
+        exit::forbid_success();
+    }
+}
+
+pub(super) fn note_lifted() {
+    if let Some(Some(programs)) = PROGRAMS.get() {
+        programs.open();
+    }
 }
 
 /// The only query of `.dump` whose failure every version marks, by ending the file with ROLLBACK.

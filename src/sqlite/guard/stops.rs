@@ -9,7 +9,7 @@ use rusqlite::{ErrorCode, ffi};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Guard, lock_wait, shell};
-use crate::end::{Job, SqlError, exit, lock};
+use crate::end::{Job, SqlError, lock};
 
 /// How the guard failed a statement, which decides the error that SQLite gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,9 +51,7 @@ impl Guard {
         if self.is_foreign {
             report_once(&job, &error);
         }
-        if shell::is_shell() {
-            exit::forbid_success();
-        }
+        shell::note_stop();
         let mut stop = lock(&self.stops.0);
         let (vetoed, cut_wait) =
             stop.as_ref().map_or((false, false), |stop| (stop.vetoed, stop.cut_wait));
