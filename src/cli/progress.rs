@@ -95,6 +95,13 @@ impl Observer for Progress {
                     "resuming {}, and making no new one; done already: {done}",
                     header.describe()
                 ));
+                let mut printed = records.iter().filter(|record| record.files.printed).peekable();
+                if printed.peek().is_some() {
+                    say(format!(
+                        "the results that the earlier run printed are not printed again: {}",
+                        list(printed.map(describe))
+                    ));
+                }
             }
             _ if self.is_quiet => {}
             Event::Rebuilding => say("rebuilding the TEMP tables of the unfinished run"),

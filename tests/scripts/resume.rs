@@ -260,3 +260,10 @@ fn a_full_disk_loses_nothing() {
     assert_eq!(job.query("SELECT count(*), count(DISTINCT a) FROM t"), "2000|2000");
     assert_eq!(job.read("out.txt").lines().count(), 2000);
 }
+
+#[test]
+fn a_resume_names_the_steps_whose_results_it_leaves_out() {
+    let job =
+        Fixture::gated("", "SELECT 1;\n.once out.txt\nSELECT 2;\nCREATE TABLE t (a);\n{GATE}");
+    job.stop_and_resume().exits(0).says("are not printed again: job.sql:1\n");
+}

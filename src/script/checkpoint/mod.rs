@@ -114,6 +114,9 @@ pub(crate) struct Files {
     /// Finished outputs by target, which are renamed into place just after the commit.
     pub publish: BTreeMap<String, Stamp>,
     pub ran_program: bool,
+    /// Whether rows went to standard output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub printed: bool,
 }
 
 impl Files {

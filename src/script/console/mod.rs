@@ -68,6 +68,8 @@ pub(super) struct Console<'a> {
     target: Target,
     /// Outputs that the step in hand has finished.
     finished: BTreeMap<PathBuf, Staged>,
+    /// Whether it has sent rows to standard output.
+    has_printed: bool,
 }
 
 pub(super) fn cannot_write(cause: io::Error) -> Error {
@@ -83,6 +85,7 @@ impl<'a> Console<'a> {
             stdout: BufWriter::with_capacity(1 << 16, io::stdout()),
             target: Target::Stdout,
             finished: BTreeMap::new(),
+            has_printed: false,
         }
     }
 
@@ -106,6 +109,7 @@ impl<'a> Console<'a> {
         let mut renderer =
             Renderer::new(style, writer(&mut self.target, &mut self.stdout), &is_terminal);
         let produced = produce(&mut renderer)?;
+        self.has_printed |= to_stdout && renderer.rows > 0;
         renderer.finish().map_err(cannot_write)?;
         Ok(produced)
     }
@@ -185,6 +189,7 @@ impl<'a> Console<'a> {
 
     /// Makes the step's files ready, and notes them in its record.
     pub fn prepare(&mut self, files: &mut Files, durably: bool) -> Result<(), Error> {
+        files.printed = std::mem::take(&mut self.has_printed);
         if let Target::Staged(open) = &mut self.target {
             files.open_length = Some(open.mark(durably)?);
         }

@@ -14,7 +14,7 @@ pub(super) struct Renderer<'a> {
     is_terminal: &'a dyn Fn() -> bool,
     defuses: bool,
     names: Vec<String>,
-    rows: u64,
+    pub rows: u64,
     grid: Option<Grid>,
     line: Vec<u8>,
     /// What each row starts with in `.mode insert`.
