@@ -4,25 +4,18 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use jobend::registry::{Registry, State};
+use jobend::registry::{Registry, RunRecord, State};
 
 use crate::support::process::{Running, Sandbox, wait_until};
-use crate::{Times, table, time, until_running};
+use crate::{Times, table, time, until_running, until_runs};
 
 const ENDLESS: &str = "SELECT count(*) FROM generate_series(1, 1e15) WHERE value % 7 = 9;";
 const ASLEEP: &str = "SELECT job_sleep('1h'), check_job_end();";
 
+const HEADER: [&str; 5] = ["", "rounds", "median", "max", "beside it"];
+
 pub fn run() {
-    table(&["", "rounds", "median", "max", "beside it"]);
-    let row = |title: &str, ours: Times, peer: &str, theirs: Times| {
-        println!(
-            "| {title} | {} | {} | {} | `{peer}` {} |",
-            ours.0.len(),
-            ours.median(),
-            ours.max(),
-            theirs.median()
-        );
-    };
+    table(&HEADER);
     let sandbox = Sandbox::new();
     let script = sandbox.write("one.sql", "SELECT 1;");
     let script = script.to_str().unwrap();
@@ -35,16 +28,69 @@ pub fn run() {
     let theirs = Times::of(100, || one(&sandbox, |pid| kill([pid])));
     row("`jobend end`, until the job has printed its statement's error", ours, "kill", theirs);
 
-    for (count, kind, work, rounds) in [
-        (200, "sleeping", ASLEEP, 3),
-        (200, "computing", ENDLESS, 5),
-        (2000, "sleeping", ASLEEP, 1),
-    ] {
-        let title = format!("`jobend end --all --wait`, until {count} {kind} jobs have exited");
-        let [ours, theirs] =
-            [false, true].map(|by_signal| Times::of(rounds, || many(count, work, by_signal)));
-        row(&title, ours, "kill", theirs);
-    }
+    end_all(20, "sleeping", ASLEEP, 5);
+    end_all(200, "sleeping", ASLEEP, 5);
+    end_all(200, "computing", ENDLESS, 5);
+    drain(20);
+    drain(200);
+}
+
+pub fn crowds() {
+    table(&HEADER);
+    drain(1000);
+    end_all(2000, "sleeping", ASLEEP, 1);
+}
+
+fn row(title: &str, ours: Times, peer: &str, theirs: Times) {
+    let (rounds, median, max) = (ours.0.len(), ours.median(), ours.max());
+    println!("| {title} | {rounds} | {median} | {max} | `{peer}` {} |", theirs.median());
+}
+
+fn end_all(count: usize, kind: &str, work: &str, rounds: usize) {
+    let title = format!("`jobend end --all --wait`, until {count} {kind} jobs have exited");
+    let ours = Times::of(rounds, || many(count, work, false));
+    row(&title, ours, "kill", Times::of(rounds.min(3), || many(count, work, true)));
+}
+
+fn drain(count: usize) {
+    let title = format!("a queue of {count} runs of `SELECT 1`, through 4 slots");
+    row(&title, Times::of(1, || queue(count)), "xargs -P 4", Times::of(1, || no_queue(count)));
+}
+
+/// From the moment that the subsystem takes runs until the last has exited.
+fn queue(count: usize) -> Duration {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.sql", "SELECT 1;");
+    time(&sandbox, &["subsystem", "default", "--max-runs", "0"], 0);
+    let jobs = start_all(&sandbox, count, |run| run.state == State::Waiting);
+    let started = Instant::now();
+    time(&sandbox, &["subsystem", "default", "--max-runs", "4"], 0);
+    jobs.into_iter().for_each(|job| drop(job.wait().exits(0)));
+    started.elapsed()
+}
+
+fn no_queue(count: usize) -> Duration {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.sql", "SELECT 1;");
+    let launch = format!("seq {count} | xargs -P 4 -n 1 \"$0\" run job.sql --name");
+    let started = Instant::now();
+    assert!(
+        sandbox
+            .command("sh")
+            .args(["-c", &launch, env!("CARGO_BIN_EXE_jobend")])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    started.elapsed()
+}
+
+fn start_all(sandbox: &Sandbox, count: usize, is_ready: fn(&RunRecord) -> bool) -> Vec<Running> {
+    let start = |index| sandbox.start(&["run", "job.sql", "--name", &format!("job{index}")]);
+    let jobs = (0..count).map(start).collect();
+    until_runs(sandbox, count, is_ready);
+    jobs
 }
 
 fn kill(pids: impl IntoIterator<Item = u32>) -> Command {
@@ -74,17 +120,9 @@ fn many(count: usize, work: &str, by_signal: bool) -> Duration {
     if work == ASLEEP {
         sandbox.write("go", "");
     }
-    let start = |index| sandbox.start(&["run", "job.sql", "--name", &format!("job{index}")]);
-    let mut jobs: Vec<Running> = Vec::new();
-    while jobs.len() < count {
-        jobs.extend((jobs.len()..).take(100).map(start));
-        until_running(&sandbox, jobs.len());
-    }
+    let mut jobs = start_all(&sandbox, count, |run| run.step.is_some());
     sandbox.write("go", "");
-    wait_until("the jobs are at work", || {
-        std::thread::sleep(Duration::from_millis(100));
-        registry.active_runs().unwrap().iter().all(|run| run.step.as_deref() == Some("work"))
-    });
+    until_runs(&sandbox, count, |run| run.step.as_deref() == Some("work"));
     let mut ask = if by_signal {
         kill(jobs.iter().map(Running::pid))
     } else {

@@ -18,7 +18,7 @@ const SIZES: [(usize, &str); 3] = [
 ];
 
 /// Each with its exit code. Those that add a run come last, so that the long log is the newest.
-const VERBS: [(&str, i32); 19] = [
+const VERBS: [(&str, i32); 20] = [
     ("--version", 0),
     ("status", 0),
     ("status job", 0),
@@ -35,6 +35,7 @@ const VERBS: [(&str, i32); 19] = [
     ("missed --since 7d", 1),
     ("catch-up --since 7d --dry-run", 0),
     ("prune", 0),
+    ("run job.sql --name unscheduled", 0),
     ("run job.sql", 0),
     ("exec --name job -- true", 0),
     ("exec --name job --key NEW -- true", 0),

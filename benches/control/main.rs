@@ -1,6 +1,8 @@
 //! Job control and the report of missed runs, as Markdown tables. It reads `/proc`, so it needs Linux.
 //!
-//! `cargo bench --bench control [-- ending history missed idle]`
+//! `cargo bench --bench control [-- ending history missed idle crowds]`
+//!
+//! `crowds` starts thousands of processes, and runs only when it is named.
 //!
 //! `JOBEND_BENCH_PYTHON` names a Python that has croniter.
 
@@ -15,7 +17,7 @@ mod missed;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use jobend::registry::Registry;
+use jobend::registry::{Registry, RunRecord};
 use support::process::{Sandbox, wait_until};
 
 fn main() {
@@ -30,6 +32,9 @@ fn main() {
         if is_wanted(name) {
             part();
         }
+    }
+    if wanted.iter().any(|one| one == "crowds") {
+        ending::crowds();
     }
     if let Some(idlers) = idlers {
         idlers.report();
@@ -89,10 +94,14 @@ fn fill(sandbox: &Sandbox, sql: &str) {
 }
 
 fn until_running(sandbox: &Sandbox, count: usize) {
+    until_runs(sandbox, count, |run| run.step.is_some());
+}
+
+fn until_runs(sandbox: &Sandbox, count: usize, is_ready: fn(&RunRecord) -> bool) {
     let registry = Registry::at(sandbox.home());
-    wait_until("the jobs are in their statements", || {
-        std::thread::sleep(Duration::from_millis(20));
-        registry.active_runs().unwrap().iter().filter(|run| run.step.is_some()).count() == count
+    wait_until("the jobs are ready", || {
+        std::thread::sleep(Duration::from_millis(20 + count as u64 / 4));
+        registry.active_runs().unwrap().into_iter().filter(is_ready).count() == count
     });
 }
 

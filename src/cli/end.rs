@@ -72,18 +72,27 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
             ));
         }
     }
+    if args.wait {
+        await_all(&registry, &runs, outage)?;
+    }
+    Ok(COMPLETED)
+}
+
+/// `runs` is in the order of their numbers.
+fn await_all(registry: &Registry, runs: &[RunRecord], outage: bool) -> Result<(), Failure> {
+    // While they are all writing their last words, a look at the database only gets in their way.
+    for run in runs {
+        registry.await_change(run, duration::LONGEST)?;
+    }
     // A persistent run may be suspended and at work again before we look.
     let has_let_go = |run: &RunRecord| {
         run.state.is_final() || outage && (run.state == State::Suspended || run.end_mode.is_none())
     };
-    // While they are all writing their last words, a look at the database only gets in their way.
-    for run in runs.iter().filter(|_| args.wait) {
-        registry.await_change(run, duration::LONGEST)?;
+    for run in registry.active_runs()? {
+        if runs.binary_search_by_key(&run.run, |asked| asked.run).is_ok() {
+            registry.wait_until(run.run, None, &Job::new(), || false, has_let_go)?;
+        }
     }
-    let mut left = if args.wait { registry.active_runs()? } else { Vec::new() };
-    left.retain(|run| runs.binary_search_by_key(&run.run, |asked| asked.run).is_ok());
-    for run in left {
-        registry.wait_until(run.run, None, &Job::new(), || false, has_let_go)?;
-    }
-    Ok(COMPLETED)
+    registry.tidy();
+    Ok(())
 }

@@ -9,7 +9,7 @@ use super::journal::Journal;
 use super::link::{Link, Role};
 use super::memory::Reservation;
 use super::queue::{self, Entry, Turn};
-use super::store::{extend, rows};
+use super::store::{extend, rows, value};
 use super::waiting::Watch;
 use super::{
     Error, Launch, Level, LogEntry, Moment, Registry, Result, State, log, memory, requests,
@@ -45,36 +45,64 @@ impl Launch {
             poll,
             new_lock: None,
         };
-        let (state, slot, mut standing) = if let Some(outage) =
-            subsystems::outage(db, &self.subsystem)?
-        {
-            (
-                if self.persistent { State::Suspended } else { State::Waiting },
-                None,
-                waiting(outage, Vec::new(), false),
-            )
-        } else {
-            let (runs, max_runs) = (queue::load(db)?, subsystems::max_runs(db, &self.subsystem)?);
-            let me = runs.iter().find(|entry| entry.run == run);
-            let me = me.ok_or_else(|| Error::NotFound(format!("run {run} is over")))?;
-            match queue::turn(&runs, me, max_runs) {
-                Turn::Wait { watch } => {
-                    let why = format!(
-                        "a slot in subsystem {:?}, which takes {} at once",
-                        self.subsystem,
-                        max_runs.unwrap_or(u32::MAX)
-                    );
-                    (State::Waiting, None, waiting(why, watch, false))
+        let (state, slot, mut standing) =
+            if let Some(outage) = subsystems::outage(db, &self.subsystem)? {
+                (
+                    if self.persistent { State::Suspended } else { State::Waiting },
+                    None,
+                    waiting(outage, Vec::new(), false),
+                )
+            } else {
+                let (turn, runs) = loop {
+                    match self.turn(db, run)? {
+                        (Turn::Wait { watch }, _)
+                            if registry.reap_among(db, |lock| watch.contains(&lock))? => {}
+                        settled => break settled,
+                    }
+                };
+                match turn {
+                    Turn::Wait { watch } => {
+                        (State::Waiting, None, waiting(self.no_slot(db)?, watch, false))
+                    }
+                    Turn::Go { slot } => match self.reserve_memory(registry, db, &runs, run)? {
+                        Some(why) => (State::Waiting, None, waiting(why, Vec::new(), true)),
+                        None => (State::Running, Some(slot), Standing::default()),
+                    },
                 }
-                Turn::Go { slot } => match self.reserve_memory(registry, db, &runs, run)? {
-                    Some(why) => (State::Waiting, None, waiting(why, Vec::new(), true)),
-                    None => (State::Running, Some(slot), Standing::default()),
-                },
-            }
-        };
+            };
         standing.new_lock =
             set_state(registry, db, run, state, slot, standing.waiting_for.as_deref())?;
         Ok(standing)
+    }
+
+    fn turn(&self, db: &Connection, run: i64) -> Result<(Turn, Vec<Entry>)> {
+        let (runs, max_runs) = (queue::load(db)?, subsystems::max_runs(db, &self.subsystem)?);
+        let me = runs.iter().find(|entry| entry.run == run);
+        let me = me.ok_or_else(|| Error::NotFound(format!("run {run} is over")))?;
+        Ok((queue::turn(&runs, me, max_runs), runs))
+    }
+
+    fn no_slot(&self, db: &Connection) -> Result<String> {
+        Ok(subsystems::no_slot(&self.subsystem, subsystems::max_runs(db, &self.subsystem)?))
+    }
+
+    /// The run's standing, if it is queued as the registry says and has nothing to write. Most of a
+    /// long queue is, and must leave the write lock to the few that can move.
+    fn still_queued(&self, link: &Link, db: &Connection) -> Result<Option<Standing>> {
+        let sql = "SELECT waiting_for FROM runs WHERE id = ? AND bell = ? AND state = 'waiting'";
+        let waiting_for = value(db, sql, [link.run, link.token])?;
+        if waiting_for != Some(self.no_slot(db)?)
+            || subsystems::outage(db, &self.subsystem)?.is_some()
+        {
+            return Ok(None);
+        }
+        let locks = Locks::open(&link.registry.home)?;
+        Ok(match self.turn(db, link.run)?.0 {
+            Turn::Wait { watch } if watch.iter().all(|&lock| locks.is_held(lock)) => {
+                Some(Standing { waiting_for, watch, ..Standing::default() })
+            }
+            _ => None,
+        })
     }
 
     /// Takes the memory that the run needs, or says what it lacks.
@@ -93,7 +121,9 @@ impl Launch {
             rows(db, sql, [], |row| <(i64, Token, i64)>::try_from(row))?
                 .into_iter()
                 // A run that cannot go on until another is let in must not keep that one out.
-                .filter(|(other, ..)| *other != run && !stalled.contains(other))
+                .filter(|&(other, lock, _)| {
+                    other != run && !stalled.contains(&other) && locks.is_held(lock)
+                })
                 .map(|(_, lock, bytes)| Reservation {
                     pid: locks.holder(lock),
                     bytes: bytes.unsigned_abs(),
@@ -121,7 +151,6 @@ impl Launch {
             self.needs_memory?;
             let reserved = link.save(&link.registry, |db| {
                 extend(db)?;
-                link.registry.reap(db)?;
                 self.reserve_memory(&link.registry, db, &queue::load(db)?, link.run)
             });
             link.registry.tidy();
@@ -181,9 +210,11 @@ impl Launch {
     }
 
     fn look_again(&self, link: &Link) -> Standing {
+        if let Ok(Some(standing)) = link.registry.read(|db| self.still_queued(link, db)) {
+            return standing;
+        }
         let heard = lock(&link.hearing).heard;
         let looked = link.save(&link.registry, |db| {
-            link.registry.reap(db)?;
             let asked_to_end = !requests::unheard(db, link.run, heard)?.is_empty();
             if asked_to_end {
                 Ok(None)

@@ -42,7 +42,7 @@ impl Dead {
 impl Registry {
     /// Call it before taking the snapshot that it is applied to.
     pub(crate) fn dead(&self) -> Result<Dead> {
-        let gone = self.read(|db| self.gone(db))?;
+        let gone = self.read(|db| self.gone(db, |_| true))?;
         // A note has more to say than the outcome, so it is worth a wait. A crash is not.
         if gone.iter().any(|gone| !gone.notes.is_empty()) {
             let _ = self.write(|db| self.reap(db));
@@ -54,7 +54,17 @@ impl Registry {
 
     /// Records how they ended. The write lock keeps them from doing so meanwhile.
     pub(super) fn reap(&self, db: &Connection) -> Result<()> {
-        let gone = self.gone(db)?;
+        self.reap_among(db, |_| true).map(drop)
+    }
+
+    /// The same for the runs with these locks, and whether there were any. The kernel takes time
+    /// in proportion to all locks to test one, so a launch or a wait must not test them all.
+    pub(super) fn reap_among(
+        &self,
+        db: &Connection,
+        suspect: impl Fn(Token) -> bool,
+    ) -> Result<bool> {
+        let gone = self.gone(db, suspect)?;
         for Gone { run, notes, outcome, .. } in &gone {
             notes.iter().try_for_each(|(role, note)| note.store(db, *run, *role))?;
             if notes.iter().all(|(role, _)| *role != Role::Owner) {
@@ -64,7 +74,7 @@ impl Registry {
         if !gone.is_empty() {
             self.prune_some(db)?;
         }
-        Ok(())
+        Ok(!gone.is_empty())
     }
 
     /// Removes the bells and notes of runs that are over.
@@ -80,7 +90,7 @@ impl Registry {
         Ok(())
     }
 
-    fn gone(&self, db: &Connection) -> Result<Vec<Gone>> {
+    fn gone(&self, db: &Connection, suspect: impl Fn(Token) -> bool) -> Result<Vec<Gone>> {
         let sql = "SELECT id, lock, bell, heartbeat_at, end_mode IS ? FROM runs WHERE finished_at IS NULL";
         let runs: Vec<(i64, Token, Token, _, bool)> =
             rows(db, sql, [Mode::Immediate.as_str()], |row| row.try_into())?;
@@ -102,6 +112,10 @@ impl Registry {
             });
             Gone { run, lock, notes, outcome }
         };
-        Ok(runs.into_iter().filter(|run| !locks.is_held(run.1)).map(describe).collect())
+        Ok(runs
+            .into_iter()
+            .filter(|run| suspect(run.1) && !locks.is_held(run.1))
+            .map(describe)
+            .collect())
     }
 }

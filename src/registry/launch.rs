@@ -10,7 +10,7 @@ use super::bell::{self, Bell};
 use super::journal::Journal;
 use super::link::{Link, Role};
 use super::record::select;
-use super::store::{extend, value};
+use super::store::{extend, rows, value};
 use super::{
     DEFAULT_SUBSYSTEM, Error, Moment, Registry, Result, Run, RunRecord, Which, check_name,
     inherited, keys, requests, subsystems,
@@ -231,7 +231,14 @@ impl Launch {
         bell: Token,
     ) -> Result<Result<(i64, Standing)>> {
         extend(db)?;
-        registry.reap(db)?;
+        // Twins matter now. A few of the others are looked at, so that none is left for ever.
+        let twins: Vec<Token> = rows(
+            db,
+            "SELECT lock FROM runs WHERE finished_at IS NULL AND +name = ?",
+            [&self.name],
+            |row| row.get(0),
+        )?;
+        registry.reap_among(db, |other| twins.contains(&other) || other % 32 == lock % 32)?;
         let counts_at = self.counts_at();
         if let Some(refusal) = self.refusal(db, |_| true)? {
             let ended = subsystems::outage(db, &self.subsystem)?.is_some();

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::alive::{Held, Token};
+use super::alive::{Held, Token, random};
 use super::bell::{self, Bell};
 use super::journal::Journal;
 use super::store::{is_contention, value};
@@ -122,7 +122,7 @@ impl Link {
         let (journal, waker) = (Journal::of(&self.job), Arc::clone(&self));
         let _subscription = self.job.on_change(move |_| waker.bell.nudge());
         let mut last_save = Instant::now() - BETWEEN_SAVES;
-        let mut due = last_save + HEARTBEAT;
+        let (mut due, mut pause) = (last_save + HEARTBEAT, BETWEEN_SAVES);
         // A member may join a run that has been asked to end already.
         let mut look = self.role != Role::Owner;
         while !self.closed.load(Ordering::SeqCst) {
@@ -133,8 +133,12 @@ impl Link {
                 self.alarm.ring();
             }
             if Instant::now() >= due {
-                let _ =
+                let saved =
                     self.save(&self.registry.impatient(), |db| history::prune_log(db, self.run));
+                // Many runs that all tried again at once would keep each other out.
+                let longer =
+                    (pause * 2).min(HEARTBEAT / 4).mul_f64(0.75 + (random() % 256) as f64 / 1024.0);
+                pause = if saved.is_ok() { BETWEEN_SAVES } else { longer };
                 self.registry.tidy();
                 last_save = Instant::now();
                 due = last_save + HEARTBEAT;
@@ -146,7 +150,7 @@ impl Link {
             let mut book = journal.book();
             book.note_end(&self.job);
             if !book.unsaved.is_empty() && !broken {
-                due = due.min((Instant::now() + FIRST_SAVE_AFTER).max(last_save + BETWEEN_SAVES));
+                due = due.min((Instant::now() + FIRST_SAVE_AFTER).max(last_save + pause));
             }
             drop(book);
             look = self.bell.wait(due.saturating_duration_since(Instant::now()));

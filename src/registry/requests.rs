@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, ToSql, params};
 
 use super::moment::millis;
 use super::record::select;
 use super::store::rows;
 use super::subsystems::{EVERYTHING, begin_outage};
-use super::{Registry, Result, RunRecord, State, bell, check_name};
+use super::{Registry, Result, RunRecord, bell, check_name};
 use crate::end::{Mode, Reason, Request};
 
 const DEFAULT_DELAY: Duration = Duration::from_secs(30);
@@ -42,35 +42,39 @@ impl Registry {
         delay: Option<Duration>,
         note: Option<&str>,
     ) -> Result<Vec<RunRecord>> {
-        let (reason, filter, argument, outage): (_, _, &dyn rusqlite::ToSql, _) = match target {
-            Target::Job(name) => (Reason::Operator, "+name = ?", name, None),
-            Target::Run(run) => (Reason::Operator, "id = ?", run, None),
+        let (reason, filter, argument, outage): (_, _, &dyn ToSql, _) = match target {
+            Target::Job(name) => (Reason::Operator, "+name = ?1", name, None),
+            Target::Run(run) => (Reason::Operator, "id = ?1", run, None),
             Target::Subsystem(name) => {
                 check_name("subsystem", name)?;
-                (Reason::Subsystem, "subsystem = ?", name, Some(name.as_str()))
+                (Reason::Subsystem, "subsystem = ?1", name, Some(name.as_str()))
             }
-            Target::All => (Reason::System, "?", &true, Some(EVERYTHING)),
+            Target::All => (Reason::System, "?1", &true, Some(EVERYTHING)),
         };
         let draining = outage.is_some() && mode == Mode::Quiesce;
         let delay = delay.unwrap_or(if draining { DEFAULT_DRAIN_DELAY } else { DEFAULT_DELAY });
-        let sender = sender();
+        // A suspended run has stopped already, and is there to outlast this very thing.
+        let spared = if outage.is_some() { "AND state <> 'suspended'" } else { "" };
+        let chosen = format!("WHERE finished_at IS NULL AND {filter} {spared}");
+        let (mode, reason, sender) = (mode.as_str(), reason.as_str(), sender());
+        // Busy jobs leave this process a sliver of a core until they are rung, so each statement
+        // serves all of them.
         let runs = self.write(|db| {
             self.reap(db)?;
             if let Some(subsystem) = outage {
                 begin_outage(db, subsystem, &sender, note)?;
             }
-            let mut runs = select(db, &format!("WHERE finished_at IS NULL AND {filter} ORDER BY id"), [argument])?;
-            // A suspended run has stopped already, and is there to outlast this very thing.
-            runs.retain(|run| outage.is_none() || run.state != State::Suspended);
-            for run in &runs {
-                let (mode_word, reason) = (mode.as_str(), reason.as_str());
-                let sql = "INSERT INTO requests SELECT ?1, count(*) + 1, ?2, ?3, ?4, ?5, ?6 FROM requests WHERE run = ?1";
-                db.prepare_cached(sql)?.execute(params![run.run, mode_word, millis(delay), reason, sender, note])?;
-                // The run says the same once it has heard, but it may be stopped or slow.
-                if run.end_mode.as_ref().and_then(|mode| mode.parse().ok()) < Some(mode) {
-                    note_end(db, run.run, mode_word, reason, &sender, note)?;
-                }
-            }
+            let runs = select(db, &format!("{chosen} ORDER BY id"), [argument])?;
+            let store = format!(
+                "INSERT INTO requests SELECT id, 1 + (SELECT count(*) FROM requests WHERE run = id), ?2, ?6, ?3, ?4, ?5
+                 FROM runs {chosen}"
+            );
+            db.execute(&store, params![argument, mode, reason, sender, note, millis(delay)])?;
+            // The run says the same once it has heard, but it may be stopped or slow.
+            let is_stricter = "instr(?6, ?2) > coalesce(instr(?6, end_mode), 0)";
+            let modes = [Mode::Quiesce, Mode::Controlled, Mode::Immediate].map(Mode::as_str).join(" ");
+            let show = format!("{NOTE_END} {chosen} AND {is_stricter}");
+            db.execute(&show, params![argument, mode, reason, sender, note, modes])?;
             Ok(runs)
         })?;
         bell::ring(&self.home, &runs.iter().map(|run| run.bell).collect::<Vec<_>>());
@@ -82,6 +86,10 @@ impl Registry {
     }
 }
 
+const NOTE_END: &str =
+    "UPDATE runs SET end_mode = ?2, end_reason = ?3, ended_by = ?4, end_note = ?5,
+                        state = CASE state WHEN 'running' THEN 'ending' ELSE state END";
+
 pub(super) fn note_end(
     db: &Connection,
     run: i64,
@@ -90,9 +98,7 @@ pub(super) fn note_end(
     by: &str,
     note: Option<&str>,
 ) -> Result<()> {
-    let sql = "UPDATE runs SET end_mode = ?, end_reason = ?, ended_by = ?, end_note = ?,
-               state = CASE state WHEN 'running' THEN 'ending' ELSE state END WHERE id = ?";
-    db.prepare_cached(sql)?.execute(params![mode, reason, by, note, run])?;
+    db.execute(&format!("{NOTE_END} WHERE id = ?1"), params![run, mode, reason, by, note])?;
     Ok(())
 }
 

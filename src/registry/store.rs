@@ -28,6 +28,7 @@ const SETTINGS: &str =
     "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 0";
 /// How long to wait for a lock while nobody gets any writing done.
 const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const PATIENCE_WHILE_ENDING: Duration = Duration::from_secs(3);
 
 /// Closing a new file drops the locks of any thread that has opened it meanwhile.
@@ -86,6 +87,10 @@ impl Registry {
     /// For work that can as well be done later.
     pub(super) fn impatient(&self) -> Self {
         Self { patient: false, ..self.clone() }
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.job.as_ref().is_some_and(Job::is_ending)
     }
 
     pub(super) fn file(&self) -> PathBuf {
@@ -150,7 +155,8 @@ impl Registry {
             connection = None;
             result
         };
-        let mut progress = (None, Instant::now());
+        let start = Instant::now();
+        let mut progress = (None, start);
         let mut longest_pause_us = 500;
         loop {
             match attempt() {
@@ -159,13 +165,16 @@ impl Registry {
                     if written != progress.0 {
                         progress = (written, Instant::now());
                     }
-                    let ending = self.job.as_ref().is_some_and(Job::is_ending);
-                    if progress.1.elapsed() > if ending { PATIENCE_WHILE_ENDING } else { PATIENCE }
+                    if progress.1.elapsed()
+                        > if self.is_ending() { PATIENCE_WHILE_ENDING } else { PATIENCE }
                     {
                         return Err(self.blame(Error::storage("another process keeps it locked")));
                     }
                     thread::sleep(Duration::from_micros(random() as u64 % longest_pause_us));
-                    longest_pause_us = (longest_pause_us * 2).min(64_000);
+                    // A crowd that kept trying at one pace would leave the lock's holder no CPU.
+                    let limit =
+                        (start.elapsed() / 2).clamp(Duration::from_millis(64), LONGEST_PAUSE);
+                    longest_pause_us = (longest_pause_us * 2).min(limit.as_micros() as u64);
                 }
                 result => return result.map_err(|error| self.blame(error)),
             }

@@ -47,6 +47,14 @@ impl Registry {
     pub fn set_max_runs(&self, subsystem: &str, max_runs: Option<u32>) -> Result<()> {
         check_name("subsystem", subsystem)?;
         self.reconsider(|db| {
+            // The queue need not write to show the new number.
+            let (before, now) =
+                (no_slot(subsystem, self::max_runs(db, subsystem)?), no_slot(subsystem, max_runs));
+            let sql =
+                "UPDATE runs SET waiting_for = ?2 WHERE finished_at IS NULL AND waiting_for = ?1";
+            if max_runs.is_some() {
+                db.execute(sql, [before, now])?;
+            }
             Ok(db.execute("REPLACE INTO subsystems VALUES (?, ?)", params![subsystem, max_runs])?)
         })
         .map(drop)
@@ -77,6 +85,14 @@ impl Registry {
 
 pub(super) fn max_runs(db: &Connection, subsystem: &str) -> Result<Option<u32>> {
     value(db, "SELECT max_runs FROM subsystems WHERE name = ?", [subsystem])
+}
+
+/// What a run in the queue is waiting for.
+pub(super) fn no_slot(subsystem: &str, max_runs: Option<u32>) -> String {
+    format!(
+        "a slot in subsystem {subsystem:?}, which takes {} at once",
+        max_runs.unwrap_or(u32::MAX)
+    )
 }
 
 /// Why the subsystem admits no run, if it does not.

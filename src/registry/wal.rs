@@ -20,9 +20,10 @@ impl Registry {
         }
     }
 
-    /// Folds a long log into the database. This syncs, so writers call it last.
+    /// Folds a long log into the database. This syncs, so writers call it last, and a job that is
+    /// ending leaves it to others.
     pub(crate) fn tidy(&self) {
-        if self.wal().is_some_and(|wal| wal.len() > LONGEST) {
+        if !self.is_ending() && self.wal().is_some_and(|wal| wal.len() > LONGEST) {
             let _no_fork = fork::hold_off();
             // If somebody is in the way, the next writer will do it.
             let _ = self.checkpoint();

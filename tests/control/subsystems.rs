@@ -58,7 +58,7 @@ fn raising_the_limit_lets_the_waiting_in() {
     shop.ok("subsystem default --max-runs 2");
     shop.until("a", State::Running);
     shop.until("b", State::Running);
-    assert_eq!(shop.record("c").state, State::Waiting);
+    assert!(shop.record("c").waiting_for.unwrap().ends_with("takes 2 at once"));
     shop.ok("subsystem default --unlimited");
     shop.until("c", State::Running);
 }
@@ -226,4 +226,14 @@ fn memory_is_reserved_until_its_run_is_over_but_never_against_its_own_child() {
     second.wait().exits(0);
     joined.wait().exits(0);
     shop.ok(&format!("exec --name parent {needs} -- jobend run quick.sql {needs}"));
+}
+
+#[test]
+fn a_launch_gets_past_crashed_runs_that_nobody_has_looked_at() {
+    let shop = Shop::new();
+    shop.ok("subsystem default --max-runs 1");
+    let holder = shop.launch("holder", State::Running, "run idle.sql");
+    let queued = ["a", "b", "c"].map(|name| shop.launch(name, State::Waiting, "run idle.sql"));
+    drop((queued, holder));
+    assert!(!shop.ok("run quick.sql --name b").stderr.contains("waiting"));
 }
