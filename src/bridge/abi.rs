@@ -11,7 +11,7 @@ pub const VERSION: u32 = 2;
 /// An object of libjobend's. Any thread may use it, until it is given to its destructor.
 pub type Handle = *const c_void;
 
-/// Each call that can fail returns false or null, after giving the error's text to its [`Sink`].
+/// Each call that can fail returns false or null, after giving the error's text to its `Sink`.
 #[repr(C)]
 pub struct Bridge {
     pub version: u32,

@@ -1,4 +1,4 @@
-//! libjobend's side of [`abi`], through which the library for datafusion-python has no job, no
+//! libjobend's side of `abi.rs`, through which the library for datafusion-python has no job, no
 //! functions and no SQLite of its own.
 
 #![allow(unsafe_code, missing_docs)]

@@ -30,8 +30,7 @@ struct Hosting {
 ///
 /// An extension calls this as it loads. A refused launch is no error here, since the sqlite3
 /// shell would go on without the extension: the job is ended instead, so nothing is written.
-#[doc(hidden)]
-pub fn begin_from_environment(job: &Job) -> Result<(), SqlError> {
+pub(crate) fn begin_from_environment(job: &Job) -> Result<(), SqlError> {
     let hosted = job.local::<Hosted>();
     let mut hosting = lock(&hosted.0);
     if std::mem::replace(&mut hosting.environment_read, true) {

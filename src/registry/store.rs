@@ -38,8 +38,7 @@ thread_local!(static OPENING: Cell<bool> = const { Cell::new(false) });
 
 /// Whether this thread is opening the registry's own connection, which an automatically loaded
 /// extension must leave unguarded.
-#[doc(hidden)]
-pub fn is_opening() -> bool {
+pub(crate) fn is_opening() -> bool {
     OPENING.get()
 }
 

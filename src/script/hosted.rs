@@ -225,6 +225,7 @@ impl Block {
         };
         let journal = Journal::of(job);
         journal.begin_step(|| name.into());
+        let changes_before = total_changes(lent);
         let (mut worked, tried_to_commit) = lent.session().without_commits(|| match sql {
             Some(sql) => run_to_the_end(lent.connection(), &sql).map_err(Error::from),
             None => call(lent, name, work),
@@ -232,6 +233,7 @@ impl Block {
         if tried_to_commit {
             worked = Err(broken(name, "tried to commit, as executescript() and `with db` do"));
         }
+        let changes = worked.is_ok().then(|| total_changes(lent)?.checked_sub(changes_before?));
         let done = if lent.is_closed() {
             std::mem::forget(step);
             Err(closed())
@@ -241,7 +243,7 @@ impl Block {
             worked.and_then(|()| step.commit().map_err(|error| error.0))
         };
         match &done {
-            Ok(()) => journal.advance_step(0, State::Completed, None),
+            Ok(()) => journal.advance_step(changes.flatten().unwrap_or(0), State::Completed, None),
             Err(_) if job.is_ending() => {
                 journal.advance_step(0, State::Stopped, Some(SqlState::JOB_ENDED))
             }
@@ -313,6 +315,13 @@ fn call(lent: &Lent, name: &str, work: &dyn Fn() -> bool) -> Result<(), Error> {
             _ => error.into(),
         }
     })
+}
+
+/// Asked in SQL, since the C function for 64 bits is missing in an old host.
+fn total_changes(lent: &Lent) -> Option<u64> {
+    let count =
+        lent.connection().query_row("SELECT total_changes()", [], |row| row.get::<_, i64>(0));
+    count.ok()?.try_into().ok()
 }
 
 fn broken(step: &str, how: &str) -> Error {

@@ -31,16 +31,16 @@ def test_a_stopped_job_exits_75_and_resumes(sandbox: Sandbox, by: signal.Signals
     for _ in range(2):
         sandbox.run(THREE_STEPS, "monday")
         assert sandbox.column() == [1, "monday", 2, 3]
-    assert [(run["key"], run["state"]) for run in sandbox.runs()] == [
-        ("monday", "completed"),
-        ("monday", "completed"),
-        ("monday", "stopped"),
+    assert [(run["key"], run["state"], run["rows"]) for run in sandbox.runs()] == [
+        ("monday", "completed", 0),
+        ("monday", "completed", 2),
+        ("monday", "stopped", 2),
     ]
 
 
 def test_a_killed_job_resumes_and_no_other_day_jumps_the_queue(sandbox: Sandbox) -> None:
     sandbox.stop(THREE_STEPS, "monday", "slow", by=signal.SIGKILL, exits=-signal.SIGKILL)
-    refusal = sandbox.run(THREE_STEPS, "tuesday", exits=1)
+    refusal = sandbox.run(THREE_STEPS, "tuesday", exits=2)
     assert "Refused" in refusal
     assert "resume=True" in refusal
     sandbox.run(THREE_STEPS, "monday")
@@ -58,6 +58,7 @@ def test_an_operator_ends_it_and_a_second_run_is_refused(sandbox: Sandbox) -> No
             print(refusal.exit_code, db.execute("SELECT is_job_ending()").fetchone())
     """
     assert sandbox.run(rival) == "69 (0,)\n"
+    assert "already running" in sandbox.run(THREE_STEPS, "monday", exits=69)
     sandbox.jobend("end", "nightly")
     assert sandbox.finish(child, 75).startswith("38E00 operator two\n")
 
@@ -123,7 +124,7 @@ def test_a_changed_step_refuses_the_resume(sandbox: Sandbox) -> None:
             sys.exit(3)
     """
     sandbox.run(program, "1", exits=3)
-    assert "step 'one' is done, and has changed" in sandbox.run(program, "2", exits=1)
+    assert "step 'one' is done, and has changed" in sandbox.run(program, "2", exits=2)
     sandbox.run(program, "2", "restart", exits=3)
     assert sandbox.column() == [1, 2]
 
@@ -145,7 +146,7 @@ def test_misuse_is_named(sandbox: Sandbox, misuse: str, message: str) -> None:
         with jobend.job("nightly", db) as job:
             {misuse}
     """
-    assert message in sandbox.run(program, exits=1)
+    assert message in sandbox.run(program, exits=2 if "inside another" in message else 1)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +244,7 @@ with jobend.job("nightly", jobend.connect("test.db"), key="scheduled") as job:
     job.step("schema", "CREATE TABLE IF NOT EXISTS t (x)")
     job.step("day", "INSERT INTO t VALUES (?)", [job.key])
 """
-    assert "jobend exec --name nightly --key=scheduled" in sandbox.run(program, exits=1)
+    assert "jobend exec --name nightly --key=scheduled" in sandbox.run(program, exits=2)
     launch = [
         "exec",
         "--name",

@@ -35,8 +35,7 @@ impl Job {
     ///
     /// Such a job listens once SQL asks about ends, and exits at the deadline where the host would
     /// otherwise ignore an operator or outlive a fatal signal.
-    #[doc(hidden)]
-    pub fn adopt_host(&self) -> Result<(), SqlError> {
+    pub(crate) fn adopt_host(&self) -> Result<(), SqlError> {
         let mut state = self.state();
         if state.owner != Owner::Program {
             return Ok(());

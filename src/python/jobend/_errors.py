@@ -1,7 +1,10 @@
 """Errors with a SQLSTATE."""
 
+import functools
 import re
+import sys
 from collections.abc import Iterator
+from types import TracebackType
 from typing import Any
 
 from ._native import request
@@ -23,6 +26,7 @@ class Refused(Error):
     """The job did not start or resume, and nothing has changed.
 
     `exit_code` is that of `jobend run`: 69 if it is running or held already, and otherwise 2.
+    Uncaught, it makes the process exit with that.
     """
 
     def __init__(self, message: str, exit_code: int = 2) -> None:
@@ -52,9 +56,27 @@ def from_reply(error: dict[str, Any], step: str | None = None) -> BaseException:
         return JobEnded(error["text"], error["reason"], step)
     if error["exit_code"] == _FAILED:
         return Error(error["text"], error["sqlstate"])
+    _exit_as_refusals_say()
     # The advice is worded for the command line.
     text = re.sub(r"--(resume|restart)\b", r"\1=True", error["text"])
     return Refused(text.replace("no --key", "no key").replace("--key ", "key="), error["exit_code"])
+
+
+@functools.cache
+def _exit_as_refusals_say() -> None:
+    """Python would exit with 1, which tells a supervisor that the job has failed."""
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        report(kind, error, trace)
+        if isinstance(error, Refused) and not is_interactive():
+            sys.exit(error.exit_code)
+
+    sys.excepthook = hook
+
+
+def is_interactive() -> bool:
+    return hasattr(sys, "ps1") or bool(sys.flags.interactive)
 
 
 def translate(error: BaseException) -> BaseException:

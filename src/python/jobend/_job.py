@@ -5,13 +5,12 @@ import contextlib
 import inspect
 import re
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ._connections import Connection, load
-from ._errors import JobEnded, from_reply, translate
+from ._errors import JobEnded, from_reply, is_interactive, translate
 from ._native import bound_library, request
 
 _BROKEN_TRANSACTION = "2D000"
@@ -178,7 +177,7 @@ def _patient_interrupts() -> Iterator[bool]:
         yield True
     except JobEnded as ended:
         # A SystemExit would close the prompt.
-        if interrupted and (hasattr(sys, "ps1") or sys.flags.interactive):
+        if interrupted and is_interactive():
             raise KeyboardInterrupt from ended
         raise
     finally:
