@@ -174,7 +174,10 @@ pub(super) fn nap(length: Duration) -> Duration {
         && length > FIRST_NAP
         && length <= LONGEST_NAP;
     if !wait_goes_on {
-        let own = last_guard().filter(|guard| guard.waits.thread.load(Relaxed) == this_thread());
+        // A nap that is left alone passes to the next wrapper, which may be another copy of jobend's.
+        let own = last_guard().filter(|guard| {
+            guard.waits.thread.load(Relaxed) == this_thread() && !guard.handle.is_closed()
+        });
         let own = own.filter(|guard| guard.naps_until_end(length) && guard.is_waiting(length));
         // With a mutex to go by, any connection can be asked, whoever used it last.
         let other = || {
