@@ -66,8 +66,8 @@ BARE_SCAN = "SELECT sum(value) FROM range(20000000)"
 
 # Seconds. Ctrl-C is polled once a second, so an endless query is sampled over a whole number.
 ENDLESS_SPAN = 1.0
-LONGEST_SPAN = 2.0
-CAPS = {"jobend": 4.0, "stock": 1.5}
+LONGEST_SPAN = 1.5
+CAPS = {"jobend": 4.0, "stock": 1.2}
 CALM = 0.03
 
 
@@ -123,7 +123,11 @@ def be_stopped(data: Path, name: str, way: str, moment: float) -> None:
 
 def trial(data: Path, name: str, way: str, moment: float) -> list[float]:
     command = [sys.executable, __file__, "--data", str(data), "--child", name, way, str(moment)]
-    times: list[float] = json.loads(subprocess.check_output(command))
+    # Each stop writes its reason to stderr.
+    child = subprocess.run(command, capture_output=True, text=True)
+    if child.returncode != 0:
+        sys.exit(child.stderr)
+    times: list[float] = json.loads(child.stdout)
     return times
 
 
