@@ -35,10 +35,9 @@ pub fn run() {
     drain(200);
 }
 
-pub fn crowds() {
+pub fn crowd() {
     table(&HEADER);
     drain(1000);
-    end_all(2000, "sleeping", ASLEEP, 1);
 }
 
 fn row(title: &str, ours: Times, peer: &str, theirs: Times) {

@@ -1,8 +1,8 @@
 //! Job control and the report of missed runs, as Markdown tables. It reads `/proc`, so it needs Linux.
 //!
-//! `cargo bench --bench control [-- ending history missed idle crowds]`
+//! `cargo bench --bench control [-- ending history missed idle crowd]`
 //!
-//! `crowds` starts thousands of processes, and runs only when it is named.
+//! `crowd` queues 1,000 processes, and runs only when it is named.
 //!
 //! `JOBEND_BENCH_PYTHON` names a Python that has croniter.
 
@@ -33,8 +33,8 @@ fn main() {
             part();
         }
     }
-    if wanted.iter().any(|one| one == "crowds") {
-        ending::crowds();
+    if wanted.iter().any(|one| one == "crowd") {
+        ending::crowd();
     }
     if let Some(idlers) = idlers {
         idlers.report();

@@ -95,6 +95,8 @@ fn schedules(count: usize, hours: &str) -> Sandbox {
 
 /// A run at each slot of the hourly schedules. Kolkata's hours begin at half past.
 fn record_a_year(sandbox: &Sandbox) {
+    // The first launch completes the registry's indexes.
+    time(sandbox, &["exec", "--name", "first", "--", "true"], 0);
     fill(sandbox, &format!(
         "{} INSERT INTO runs (name, subsystem, state, lock, bell, pid, params, counts_at, created_at, started_at, heartbeat_at, finished_at)
          SELECT name, 'default', 'failed', 0, 0, 0, '{{}}', at, at, at, at, at FROM (

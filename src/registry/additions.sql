@@ -22,3 +22,6 @@ CREATE TABLE pruned_keys (
 
 CREATE INDEX runs_by_key ON runs (name, key) WHERE key IS NOT NULL;
 CREATE INDEX schedules_by_name ON schedules (name);
+-- All that the report of missed runs reads of a finished run. One job's rows lie far apart.
+CREATE INDEX runs_for_reports
+    ON runs (name, counts_at, state, created_at, started_at, finished_at, end_reason, key, database);

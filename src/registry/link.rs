@@ -139,7 +139,9 @@ impl Link {
                 let longer =
                     (pause * 2).min(HEARTBEAT / 4).mul_f64(0.75 + (random() % 256) as f64 / 1024.0);
                 pause = if saved.is_ok() { BETWEEN_SAVES } else { longer };
-                self.registry.tidy();
+                if saved.is_ok() {
+                    self.registry.tidy();
+                }
                 last_save = Instant::now();
                 due = last_save + HEARTBEAT;
                 // The sender may have died between storing its request and ringing.

@@ -77,24 +77,27 @@ impl Evidence {
     ) -> Result<Self> {
         let mut busy = Vec::new();
         // The run before the span may have been going at its start.
-        let sql = "SELECT id, counts_at, state, lock, created_at, started_at, heartbeat_at, finished_at, end_reason,
-                       CASE WHEN key IS NOT NULL THEN database END
+        // What the index lacks is looked up only for a run that is not over.
+        let sql = "SELECT id, counts_at, state,
+                       CASE WHEN finished_at IS NULL THEN (SELECT lock FROM runs r WHERE r.id = runs.id) END,
+                       created_at, started_at,
+                       coalesce(finished_at, (SELECT heartbeat_at FROM runs r WHERE r.id = runs.id)),
+                       end_reason, CASE WHEN key IS NOT NULL THEN database END
                    FROM runs WHERE name = ?1 AND counts_at < ?3 AND counts_at >=
                        coalesce((SELECT max(counts_at) FROM runs WHERE name = ?1 AND counts_at < ?2), ?2)
                    ORDER BY counts_at";
         let mut launches = rows(db, sql, params![name, span.start.0, span.end.0], |row| {
-            let state = dead.state(row.get(3)?, row.get(2)?);
-            let last_heard = Some(row.get(6)?).filter(|_| state.is_final());
-            let finished_at = row.get::<_, Option<Moment>>(7)?.or(last_heard);
-            busy.push(row.get(4)?..finished_at.unwrap_or(Moment::MAX));
+            let (stored, lock): (State, Option<_>) = (row.get(2)?, row.get(3)?);
+            let state = lock.map_or(stored, |lock| dead.state(lock, stored));
+            busy.push(row.get(4)?..if state.is_final() { row.get(6)? } else { Moment::MAX });
             let started = row.get::<_, Option<Moment>>(5)?.is_some();
             let by_outage =
-                matches!(row.get_ref(8)?.as_str_or_null()?, Some("subsystem" | "system"));
+                matches!(row.get_ref(7)?.as_str_or_null()?, Some("subsystem" | "system"));
             Ok(Launch {
                 run: row.get(0)?,
                 counts_at: row.get(1)?,
                 cause: cause_of(state, started, by_outage),
-                database: row.get(9)?,
+                database: row.get(8)?,
             })
         })?;
         let sql = "SELECT counts_at, cause FROM refusals WHERE name = ? AND counts_at >= ? AND counts_at < ?";
@@ -120,6 +123,9 @@ impl Evidence {
         let first = self.launches.partition_point(|launch| launch.counts_at < on_time.start);
         let launches =
             self.launches[first..].iter().take_while(|launch| launch.counts_at < on_time.end);
+        if launches.clone().nth(1).is_none() {
+            return launches.map(|launch| (launch.cause, launch.run)).next();
+        }
         let ran = launches.clone().filter(|launch| launch.cause == Cause::Ran);
         let done: BTreeSet<Option<&str>> = ran.map(|launch| launch.database.as_deref()).collect();
         let is_settled = |launch: &Launch| match launch.database.as_deref() {
