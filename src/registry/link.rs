@@ -298,7 +298,11 @@ impl Link {
             route == Route::Database && self.save(&registry, |db| registry.prune_some(db)).is_ok();
         let lasting = self.must_last && state == State::Completed;
         let recorded = if saved { Ok(()) } else { self.leave_note(&journal, lasting) };
-        let recorded = recorded.and_then(|()| if lasting { self.registry.sync() } else { Ok(()) });
+        let recorded = recorded.and_then(|()| match route {
+            _ if !lasting => Ok(()),
+            Route::Database => self.registry.sync(),
+            Route::Note => self.registry.sync_log(),
+        });
         lock(&self.held).take();
         self.bell.take_down();
         if saved && self.role == Role::Owner {

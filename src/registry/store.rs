@@ -21,6 +21,7 @@ use super::{Error, Result, fork};
 use crate::end::{Job, lock};
 
 const FORMAT: i64 = 1;
+pub(super) const PAGE_SIZE: u64 = 2048;
 const SCHEMA: &str = include_str!("schema.sql");
 const ADDITIONS: &str = include_str!("additions.sql");
 /// `wal` does the syncing and the checkpoints. With no size limit, a log never shrinks.
@@ -248,7 +249,8 @@ fn format_of(db: &Connection) -> Result<i64> {
 }
 
 fn initialize(db: &Connection) -> Result<()> {
-    db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA page_size = 2048")?;
+    // It is synced when it first has something to lose.
+    db.execute_batch(&format!("PRAGMA synchronous = OFF; PRAGMA page_size = {PAGE_SIZE}"))?;
     db.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(()))?;
     db.execute_batch("BEGIN IMMEDIATE")?;
     if format_of(db)? == 0 {

@@ -5,14 +5,25 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 
+use super::store::PAGE_SIZE;
 use super::{Moment, Registry, Result, fork};
 
 /// Each open may have to read the whole log.
 const LONGEST: u64 = 512 << 10;
 
 impl Registry {
-    /// Makes all that is committed outlast a power cut, and holds up no other writer.
+    /// Makes all that is committed outlast a power cut.
     pub(super) fn sync(&self) -> Result<()> {
+        // Until its first checkpoint the database has never been synced, and its log is no use alone.
+        if fs::metadata(self.file()).is_ok_and(|file| file.len() <= PAGE_SIZE) {
+            let _no_fork = fork::hold_off();
+            let _ = self.checkpoint();
+        }
+        self.sync_log()
+    }
+
+    /// The part of `sync` that needs no SQLite and holds up no other writer.
+    pub(super) fn sync_log(&self) -> Result<()> {
         match File::open(self.wal_file()).and_then(|wal| wal.sync_data()) {
             // Another program has folded it into the database, which syncs.
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),

@@ -128,6 +128,7 @@ fn a_full_registry_runs_the_job_and_still_honours_an_ended_subsystem() {
     let shop = shop();
     shop.write("go", "");
     shop.ok("end --subsystem closed");
+    shop.registry().append_log(1, jobend::registry::Level::Info, &"x".repeat(60_000)).unwrap();
     // The job's own database stays under this limit, and the registry's log is over it already.
     let limit = fs::metadata(shop.home().join("registry.db-wal")).unwrap().len() / 512;
     let full = |rest: &str| {
