@@ -21,6 +21,7 @@
 pub mod distributed;
 mod guard;
 pub mod output;
+mod search;
 mod udf;
 
 use std::sync::Arc;

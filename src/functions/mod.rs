@@ -20,6 +20,8 @@ use std::ops::RangeInclusive;
 use crate::end::SqlError;
 
 pub(crate) use inputs::Params;
+#[cfg(feature = "datafusion")]
+pub(crate) use raising::RAISE_ERROR_IF;
 pub use session::Session;
 pub(crate) use statement::Statement;
 pub(crate) use value::{Type, Value};
@@ -40,7 +42,7 @@ pub(crate) struct Scalar {
 }
 
 impl Scalar {
-    const fn new(
+    pub const fn new(
         name: &'static str,
         arity: RangeInclusive<usize>,
         returns: Type,

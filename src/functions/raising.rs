@@ -11,7 +11,7 @@ pub(super) static RAISE_ERROR: Scalar = Scalar::new("raise_error", 1..=2, Type::
 })
 .innocuous();
 
-pub(super) static RAISE_ERROR_IF: Scalar =
+pub(crate) static RAISE_ERROR_IF: Scalar =
     Scalar::new("raise_error_if", 3..=3, Type::Boolean, |_, args| {
         if args[0].is_true()? {
             return Err(error(parse_state(&args[1])?, &args[2]));

@@ -118,15 +118,11 @@ pub(super) trait Engine {
     /// with an end pending.
     fn finish(&mut self, header: &Header) -> Result<(), Error>;
 
-    /// An engine that gives its lock gets a receipt beside it as a keyless run finishes.
-    fn lock(&self) -> Option<&RunLock> {
-        None
-    }
+    /// A receipt is left beside it as a keyless run finishes.
+    fn lock(&self) -> Option<&RunLock>;
 
     /// Whether the run has left a mark that running it again would leave twice.
-    fn has_checkpoint(&self, _header: &Header) -> bool {
-        true
-    }
+    fn has_checkpoint(&self, header: &Header) -> bool;
 
     /// Chunks and dot commands are SQLite's alone.
     fn sqlite(&mut self) -> Result<&mut Sqlite, Error> {

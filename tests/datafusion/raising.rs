@@ -2,7 +2,8 @@
 
 use crate::engine::{Engine, Threads};
 
-/// In each query `$` is a condition on `v` that picks the rows to raise for, and `!` the call.
+/// In each query `$` is a condition on `v` that picks the rows to raise for, `?` the number that it
+/// looks for, and `!` the call.
 const WITHIN_AN_EXPRESSION: &[&str] = &[
     "SELECT CASE WHEN $ THEN ! ELSE v END FROM t",
     "SELECT CASE WHEN NOT ($) THEN 'fine' ELSE ! END FROM t WHERE v IS NOT NULL",
@@ -52,6 +53,23 @@ const AMONG_OTHER_CONDITIONS: &[&str] = &[
     "SELECT * FROM u WHERE EXISTS (SELECT 1 FROM t WHERE v = w AND $ AND !)",
     "SELECT (SELECT CASE WHEN count(*) > 0 THEN ! END FROM t WHERE v = w AND $) FROM u",
     "SELECT * FROM (SELECT w AS v FROM u WHERE w <> 2) o WHERE EXISTS (SELECT 1 FROM t WHERE t.v = o.v AND raise_error_if(t.v = 2 OR $, '75001', 'row'))",
+    "SELECT CASE WHEN $ THEN (SELECT max(CASE WHEN w > 0 THEN ! END) FROM u) END FROM t",
+    "SELECT CASE WHEN $ THEN (SELECT ! FROM u WHERE w = 1) END FROM t",
+    "SELECT CASE WHEN $ THEN (SELECT w FROM u WHERE w > 0 AND ! ORDER BY w LIMIT 1) END FROM t",
+    "SELECT CASE WHEN $ THEN (SELECT coalesce(nullif(w, 2), !) FROM u ORDER BY -w LIMIT 1) END FROM t",
+    "SELECT CASE WHEN $ THEN (SELECT max(w) FROM u HAVING count(*) = 4 AND !) END FROM t",
+    "SELECT (SELECT max(w) FROM u WHERE w > 0 AND !) FROM t WHERE $",
+    "SELECT v FROM t WHERE ($) IS NOT TRUE OR v > (SELECT max(w) FROM u WHERE w > 0 AND !)",
+    "SELECT (SELECT sum(CASE WHEN w > 0 THEN ! ELSE w END) FROM u WHERE w = v) FROM t WHERE $",
+    "SELECT (SELECT sum(CASE WHEN v = 2 OR $ THEN ! ELSE v END) FROM t WHERE v = w) FROM u WHERE w <> 2",
+    "SELECT (SELECT sum(v) FILTER (WHERE v = 1 OR (v = 2 OR $) AND !) FROM t WHERE v = w) FROM u WHERE w <> 2",
+    "SELECT (SELECT max(CASE WHEN v > 0 THEN ! END) FILTER (WHERE $) FROM t WHERE v = w) FROM u",
+    "SELECT (SELECT sum(v) FROM t WHERE v = w AND (v = 2 OR $) AND !) FROM u WHERE w <> 2",
+    "SELECT (SELECT CASE WHEN count(*) = 0 THEN ! ELSE max(w) END FROM u WHERE w = v + 9) FROM t WHERE $",
+    "SELECT * FROM u WHERE w <> 2 AND w >= (SELECT min(CASE WHEN v = 2 OR $ THEN ! ELSE v END) FROM t WHERE v = w)",
+    "SELECT CASE WHEN $ THEN (SELECT max(w + (SELECT max(x) FROM wide WHERE x > 0 AND !)) FROM u) END FROM t",
+    "SELECT * FROM (VALUES (1, 'a'), (CASE WHEN 3 = ? THEN ! END, 'b'))",
+    "INSERT INTO wide VALUES (8, 8, 8), (9, CASE WHEN 3 = ? THEN ! END, 9)",
     "UPDATE t SET v = ! WHERE $",
     "DELETE FROM t WHERE $ AND !",
 ];
@@ -60,16 +78,19 @@ fn assert_raises_only_when_due(engine: &Engine, queries: &[&str]) {
     engine.rows("CREATE TABLE t(v BIGINT) AS VALUES (1), (2), (3), (4), (NULL)");
     engine.rows("CREATE TABLE wide AS SELECT v, v AS x, v AS y FROM t");
     engine.rows("CREATE TABLE u(w BIGINT) AS VALUES (1), (2), (3), (4)");
-    for call in ["raise_error('75001', 'constant')", "raise_error('75001', 'row ' || random())"] {
+    for call in
+        ["raise_error('75001', 'constant')", "raise_error('75001', 'row ' || job_param('none', 1))"]
+    {
         for query in queries {
-            let with = |condition| query.replace('$', condition).replace('!', call);
-            engine.rows(&with("v % 10 = 7"));
+            let query = query.replace('$', "v % 10 = ?").replace('!', call);
+            let with = |number| query.replace('?', number);
+            engine.rows(&with("7"));
             // DataFusion carries out these two while it plans them, even under EXPLAIN.
-            if query.starts_with("SELECT") {
-                let plan = engine.rows(&format!("EXPLAIN {}", with("v % 10 = 3"))).concat();
+            if !query.starts_with("UPDATE") && !query.starts_with("DELETE") {
+                let plan = engine.rows(&format!("EXPLAIN {}", with("3"))).concat();
                 assert!(plan.contains("physical_plan|") && !plan.contains("SQLSTATE"), "{plan}");
             }
-            assert_eq!(engine.error(&with("v % 10 = 3")).state.as_str(), "75001", "{query}");
+            assert_eq!(engine.error(&with("3")).state.as_str(), "75001", "{query}");
         }
     }
 }
@@ -105,6 +126,33 @@ fn restated_logic_keeps_its_truth_table_and_its_name() {
     }
     let sql = "SELECT x OR raise_error('no') FROM b";
     assert_eq!(engine.plan(sql).schema().field(0).name(), r#"b.x OR raise_error(Utf8("no"))"#);
+}
+
+#[test]
+fn a_subquery_that_can_raise_keeps_its_value_and_its_message() {
+    let engine = Engine::new();
+    engine.rows("CREATE TABLE t(k BIGINT, v BIGINT) AS VALUES (1, 10), (1, 20), (2, 0), (3, 5)");
+    let over = |keys: &str, subquery: &str| {
+        format!("SELECT o.k, ({subquery}) FROM (VALUES {keys}) o(k) ORDER BY 1")
+    };
+    let sum = "SELECT sum(CASE WHEN raise_error_if(v = 0, '22012', 'key ' || t.k) THEN 100 / v END)
+               FROM t WHERE t.k = o.k";
+    assert_eq!(engine.rows(&over("(1), (3), (4)", sum)), ["1|15", "3|20", "4|"]);
+    assert_eq!(engine.error(&over("(1), (2)", sum)).to_string(), "SQLSTATE 22012: key 2");
+    assert_eq!(engine.rows("SELECT job_sqlstate()"), ["22012"]);
+
+    let count = "SELECT count(*) FROM t WHERE t.k = o.k AND (v > 0 OR raise_error('zero'))";
+    assert_eq!(engine.rows(&over("(1), (4)", count)), ["1|2", "4|0"]);
+    assert_eq!(engine.error(&over("(2)", count)).to_string(), "SQLSTATE P0001: zero");
+    let bad_state = count.replace("'zero'", "'00000', 'zero'");
+    assert_eq!(engine.error(&over("(2)", &bad_state)).state.as_str(), "428B3");
+}
+
+#[test]
+fn values_that_can_raise_keep_their_order() {
+    let sql =
+        "VALUES (3, 'a'), (CASE WHEN false THEN raise_error('no') ELSE 1 END, 'b'), (2, NULL)";
+    assert_eq!(Engine::new().rows(sql), ["3|a", "1|b", "2|"]);
 }
 
 #[test]

@@ -113,6 +113,11 @@ fn windows_stop_within_one_partition() {
         ),
         ("BoundedWindowAggExec", "median(v) OVER (ORDER BY v ROWS 100000 PRECEDING)"),
         ("BoundedWindowAggExec", "median(v) OVER (ORDER BY v)"),
+        ("BoundedWindowAggExec", "median(v) FILTER (WHERE v > 9) OVER (ORDER BY v)"),
+        (
+            "WindowAggExec",
+            "median(v) FILTER (WHERE v > 9) OVER (ORDER BY v ROWS BETWEEN 9 PRECEDING AND UNBOUNDED FOLLOWING)",
+        ),
         (
             "BoundedWindowAggExec",
             "nth_value(nullif(v, 3), 90000) IGNORE NULLS OVER (ORDER BY v ROWS 100000 PRECEDING)",

@@ -74,7 +74,7 @@ impl QueryPlanner for Planner {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let local = self.local.create_physical_plan(plan, state).await?;
         if self.session.is_cleaning_up()
-            || needs_this_process(plan)?
+            || needs_this_process(plan)
             || reads_staged_files(plan, state.config())?
         {
             return Ok(local);

@@ -1,7 +1,5 @@
 //! What would not mean the same on a worker.
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::listing::ListingTable;
@@ -9,6 +7,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 
+use crate::datafusion::search::{any_expression, any_node};
 use crate::functions::SCALARS;
 
 /// Our functions that mean the same on a worker. The others read or change this process.
@@ -25,14 +24,9 @@ const PORTABLE: [&str; 10] = [
     "raise_error_if",
 ];
 
-pub(super) fn needs_this_process(plan: &LogicalPlan) -> Result<bool> {
-    let stop_if =
-        |found| Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
-    let search = plan.apply_with_subqueries(|node| match node {
-        LogicalPlan::TableScan(scan) if loses_options(scan) => stop_if(true),
-        _ => node.apply_expressions(|expr| stop_if(expr.exists(|expr| Ok(is_bound(expr)))?)),
-    });
-    Ok(search? == TreeNodeRecursion::Stop)
+pub(super) fn needs_this_process(plan: &LogicalPlan) -> bool {
+    any_node(plan, |node| matches!(node, LogicalPlan::TableScan(scan) if loses_options(scan)))
+        || any_expression(plan, is_bound)
 }
 
 fn is_bound(expr: &Expr) -> bool {

@@ -15,6 +15,7 @@
 mod exec;
 mod exit;
 mod expr;
+mod filtered_window;
 mod operators;
 mod planner;
 mod spill;

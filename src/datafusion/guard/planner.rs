@@ -64,7 +64,8 @@ impl QueryPlanner for Planner {
             return Err(self.session.stop_error().into());
         }
         let scans = logical.exists(|node| Ok(matches!(node, LogicalPlan::TableScan(_))))?;
-        let planning = self.inner.create_physical_plan(logical, state);
+        let checked = super::filtered_window::with_checks(logical, &self.session)?;
+        let planning = self.inner.create_physical_plan(checked.as_ref().unwrap_or(logical), state);
         // Under an end that is pending already, only the plan can tell whether a read is short.
         let plan = if scans && !may_write_now && !self.session.must_stop() {
             self.unless_stopped(planning).await?

@@ -76,6 +76,7 @@ fn checked_window(window: &Window, input: SchemaRef, statement: &Arc<Statement>)
 
 /// DataFusion shows a window's FILTER clause only in its debug text, so a copy would lose it.
 /// Should that text change, windows go unchecked, and their results stay right.
+/// [`filtered_window`](super::filtered_window) checks those that do have one.
 fn may_have_filter(window: &Window) -> bool {
     !format!("{window:?}").ends_with(", filter: None }")
 }

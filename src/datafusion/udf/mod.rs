@@ -31,7 +31,7 @@ pub(super) fn add_scalars(
     registry: &mut dyn FunctionRegistry,
     session: &Arc<Session>,
 ) -> Result<()> {
-    for function in SCALARS {
+    for function in SCALARS.iter().chain(&raising::CARRIERS) {
         registry.register_udf(Arc::new(scalar::Udf::new(function, session).into()))?;
     }
     Ok(())

@@ -27,6 +27,11 @@ impl Udf {
         Self { function, session: session.clone(), signature }
     }
 
+    /// Another function, in the same session.
+    pub fn sibling(&self, function: &'static Scalar) -> Self {
+        Self::new(function, &self.session)
+    }
+
     /// Whether one call answers for a whole batch. Others may have effects, one for each row.
     fn answers_for_batch(&self, arguments: &[Argument]) -> bool {
         arguments.is_empty()

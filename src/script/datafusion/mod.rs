@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::{Checkpoint, Header, Record, cannot_resume, damaged};
+use super::checkpoint::{Checkpoint, Header, Record, RunLock, cannot_resume, damaged};
 use super::console::Sink;
 use super::engine::Engine;
 use super::text::Statement;
@@ -260,7 +260,7 @@ impl Engine for DataFusion {
     }
 
     fn suspend(&mut self, header: &Header) -> bool {
-        let has_run = self.store.as_ref().is_some_and(Store::has_run);
+        let has_run = self.has_checkpoint(header);
         if has_run && !self.waiting.is_empty() && self.work.tables.are_saved() {
             // Should this fail, those steps run again, and they wrote no file.
             let _ = self.save_waiting(header);
@@ -270,5 +270,13 @@ impl Engine for DataFusion {
 
     fn finish(&mut self, header: &Header) -> Result<(), Error> {
         self.store.iter().try_for_each(|store| store.finish(header))
+    }
+
+    fn lock(&self) -> Option<&RunLock> {
+        self.store.as_ref()?.lock.as_ref()
+    }
+
+    fn has_checkpoint(&self, _: &Header) -> bool {
+        self.store.as_ref().is_some_and(Store::has_run)
     }
 }

@@ -32,7 +32,7 @@ struct Entry {
 
 pub(super) struct Store {
     pub folder: PathBuf,
-    _lock: Option<RunLock>,
+    pub lock: Option<RunLock>,
 }
 
 impl Store {
@@ -46,7 +46,9 @@ impl Store {
         };
         create_folder(home).map_err(cannot_keep)?;
         let folder = home.canonicalize().at(home).map_err(cannot_keep)?.join(own);
-        let store = Self { _lock: RunLock::take(&folder, name)?, folder };
+        let mut store = Self { lock: RunLock::take(&folder, name)?, folder };
+        // The folder goes when a run finishes, so a receipt is tied to the one above it.
+        store.lock.iter_mut().for_each(|lock| _ = lock.data.pop());
         // The checkpoint is published with the outputs, so this finishes a step that died midway.
         recover(&store.folder).map_err(Error::failed)?;
         let parents: BTreeSet<_> = outputs.iter().filter_map(|output| output.parent()).collect();
