@@ -1,4 +1,4 @@
-//! What the DataFusion guard costs, and how soon it stops a query beside DuckDB and stock DataFusion.
+//! What the DataFusion guard costs, and how soon jobend stops a query beside its peers.
 //!
 //! `cargo bench --all-features --bench datafusion -- --help` lists the parts. It needs Linux.
 
@@ -68,7 +68,7 @@ struct Options {
     /// The engines for `stop`
     #[arg(long, value_delimiter = ',', default_value = "jobend,duckdb,stock")]
     engines: Vec<Engine>,
-    /// Moments for each query; stock DataFusion gets at most 3
+    /// Moments for each query; stock DataFusion gets at most 3, and a row store 8
     #[arg(long, default_value_t = 20)]
     moments: usize,
     /// Spread the moments over no more than this many seconds of a query
@@ -77,7 +77,7 @@ struct Options {
     /// Runs of each query for `time` and `memory`
     #[arg(long, default_value_t = 6)]
     rounds: usize,
-    /// A Python that has the duckdb package
+    /// A Python that has the packages duckdb and, for PostgreSQL, psycopg
     #[arg(long, env = "JOBEND_BENCH_PYTHON", default_value = "python3")]
     python: PathBuf,
     #[arg(long, hide = true)]

@@ -6,24 +6,41 @@ use crate::report::{Trial, load, quantile};
 use crate::stop::{CAP, Engine};
 use crate::{Options, Result, queries};
 
-const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/datafusion-stop.svg");
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/stop-latency.svg");
 /// The colours stay apart for colour-blind readers.
-const SERIES: [(Engine, &str, &str); 3] = [
+const SERIES: [(Engine, &str, &str); 6] = [
     (Engine::Jobend, "DataFusion with jobend", "#0072b2"),
     (Engine::Duckdb, "DuckDB", "#e69f00"),
     (Engine::Stock, "stock DataFusion", "#777777"),
+    (Engine::SqliteJobend, "SQLite with jobend", "#009e73"),
+    (Engine::Postgres, "PostgreSQL", "#cc79a7"),
+    (Engine::SqliteStock, "stock SQLite", "#000000"),
 ];
 const LABELS: f64 = 120.0;
 const PANEL: f64 = 360.0;
 const GAP: f64 = 30.0;
-const TOP: f64 = 64.0;
-const ROW: f64 = 30.0;
-const SHORTEST: f64 = 2e-5;
+const TOP: f64 = 84.0;
+const LANE: f64 = 9.0;
+const SHORTEST: f64 = 1e-5;
+
+/// One query, with a lane for each engine that has run it.
+struct Row {
+    name: &'static str,
+    top: f64,
+    height: f64,
+    lanes: Vec<(&'static str, Vec<Trial>)>,
+}
 
 pub fn draw(options: &Options) -> Result {
-    let names: Vec<_> =
-        queries::all()[..queries::COMPARED].iter().map(|query| query.name).collect();
-    let (width, bottom) = (LABELS + 2.0 * (PANEL + GAP), TOP + ROW * names.len() as f64);
+    let (mut rows, mut bottom) = (Vec::new(), TOP);
+    for query in &queries::all()[..queries::COMPARED] {
+        let lanes = SERIES.map(|(engine, _, colour)| (colour, load(options, query.name, engine)));
+        let lanes: Vec<_> = lanes.into_iter().filter(|(_, trials)| !trials.is_empty()).collect();
+        let height = LANE * lanes.len() as f64 + 4.0;
+        rows.push(Row { name: query.name, top: bottom, height, lanes });
+        bottom += height;
+    }
+    let width = LABELS + 2.0 * (PANEL + GAP);
     let mut svg = String::new();
     writeln!(
         svg,
@@ -34,21 +51,24 @@ pub fn draw(options: &Options) -> Result {
         options.scale
     )?;
     for (index, (_, label, colour)) in SERIES.iter().enumerate() {
-        let x = LABELS + 190.0 * index as f64;
+        let (x, y) = (LABELS + 190.0 * (index % 3) as f64, 16 + 20 * (index / 3));
         writeln!(
             svg,
-            r#"<circle cx="{x}" cy="16" r="5" fill="{colour}"/><text x="{}" y="20">{label}</text>"#,
-            x + 10.0
+            r#"<circle cx="{x}" cy="{y}" r="5" fill="{colour}"/><text x="{}" y="{}">{label}</text>"#,
+            x + 10.0,
+            y + 4
         )?;
     }
-    for (row, name) in names.iter().enumerate() {
-        let y = TOP + ROW * row as f64;
-        if row % 2 == 0 {
-            writeln!(svg, r##"<rect y="{y}" width="{width}" height="{ROW}" fill="#f3f3f3"/>"##)?;
+    for (index, Row { name, top, height, .. }) in rows.iter().enumerate() {
+        if index % 2 == 0 {
+            writeln!(
+                svg,
+                r##"<rect y="{top}" width="{width}" height="{height}" fill="#f3f3f3"/>"##
+            )?;
         }
-        writeln!(svg, r#"<text x="8" y="{}">{name}</text>"#, y + 19.0)?;
+        writeln!(svg, r#"<text x="8" y="{}">{name}</text>"#, top + height / 2.0 + 4.0)?;
     }
-    let panel = |title, left, measure| panel(options, &names, title, left, measure);
+    let panel = |title, left, measure| panel(&rows, bottom, title, left, measure);
     svg += &panel("From the request until the call returns", LABELS, |it| it.returned)?;
     svg += &panel("From the request until the CPUs are idle", LABELS + PANEL + GAP, |it| it.idle)?;
     let note = format!(
@@ -59,8 +79,8 @@ pub fn draw(options: &Options) -> Result {
 }
 
 fn panel(
-    options: &Options,
-    names: &[&str],
+    rows: &[Row],
+    bottom: f64,
     title: &str,
     left: f64,
     measure: fn(&Trial) -> f64,
@@ -68,7 +88,6 @@ fn panel(
     let x = |seconds: f64| {
         (left + PANEL * (seconds.clamp(SHORTEST, CAP) / SHORTEST).log(CAP / SHORTEST)).round()
     };
-    let bottom = TOP + ROW * names.len() as f64;
     let mut svg =
         format!("<text x=\"{left}\" y=\"{}\" font-weight=\"bold\">{title}</text>\n", TOP - 12.0);
     for (seconds, label) in
@@ -80,13 +99,10 @@ fn panel(
             r##"<path d="M{x} {TOP}V{bottom}" stroke="#ccc"/><text x="{x}" y="{y}" text-anchor="middle">{label}</text>"##
         )?;
     }
-    for (row, name) in names.iter().enumerate() {
-        for (lane, (engine, _, colour)) in SERIES.iter().enumerate() {
-            let times: Vec<f64> = load(options, name, *engine).iter().map(measure).collect();
-            if times.is_empty() {
-                continue;
-            }
-            let y = TOP + ROW * row as f64 + 6.0 + 9.0 * lane as f64;
+    for row in rows {
+        for (lane, (colour, trials)) in row.lanes.iter().enumerate() {
+            let times: Vec<f64> = trials.iter().map(measure).collect();
+            let y = row.top + 6.5 + LANE * lane as f64;
             write!(svg, r#"<g fill="{colour}" fill-opacity=".45">"#)?;
             times
                 .iter()

@@ -12,11 +12,10 @@ use crate::queries::{self, Query};
 use crate::report::{Trial, save};
 use crate::{Options, Result, allocator, idle};
 
-/// The seconds sampled of a query that does not end.
+/// The seconds sampled of a query that does not end, and of any on a row store.
 const ENDLESS_WINDOW: f64 = 1.0;
 /// An engine that is still busy this many seconds after the request is killed.
 pub const CAP: f64 = 1.5;
-const STOCK_MOMENTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Engine {
@@ -27,27 +26,47 @@ pub enum Engine {
     Duckdb,
     /// DataFusion on mimalloc, cancelled by dropping the query's future
     Stock,
+    Postgres,
+    /// SQLite with the guard
+    SqliteJobend,
+    /// SQLite, cancelled by `sqlite3_interrupt`
+    SqliteStock,
 }
 
 impl Engine {
     pub fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
+
+    /// These take minutes over some of the queries, and lack functions that the later ones call.
+    fn is_row_store(self) -> bool {
+        matches!(self, Self::Postgres | Self::SqliteJobend | Self::SqliteStock)
+    }
+
+    fn most_moments(self) -> usize {
+        match self {
+            // Nearly every stop of a join costs the whole cap and a new process.
+            Self::Stock => 3,
+            _ if self.is_row_store() => 8,
+            _ => usize::MAX,
+        }
+    }
 }
 
 struct Worker {
     child: Child,
     replies: Receiver<String>,
+    /// The child, or its server's process.
+    busy_pid: u32,
 }
 
 impl Worker {
     fn start(engine: Engine, options: &Options) -> Result<Self> {
         let mut command;
-        if engine == Engine::Duckdb {
+        if matches!(engine, Engine::Duckdb | Engine::Postgres) {
             command = Command::new(&options.python);
-            let script =
-                concat!(env!("CARGO_MANIFEST_DIR"), "/benches/datafusion/duckdb_worker.py");
-            command.arg(script).arg(options.data());
+            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/datafusion/peer_worker.py");
+            command.arg(script).arg(engine.name()).arg(options.data());
         } else {
             command = Command::new(std::env::current_exe()?);
             options.pass_to(command.args(["--engines", &engine.name()]), "worker", options.scale);
@@ -61,10 +80,11 @@ impl Worker {
         std::thread::spawn(move || {
             output.lines().map_while(|it| it.ok()).try_for_each(|it| lines.send(it))
         });
-        let worker = Self { child, replies };
-        let hint =
-            "for DuckDB, name a Python that has it with --python, or leave it out of --engines";
-        worker.replies.recv().map_err(|_| format!("{} did not start; {hint}", engine.name()))?;
+        let mut worker = Self { child, replies, busy_pid: 0 };
+        let hint = "benches/all sets the peers up, and --engines leaves one out";
+        let pid = worker.replies.recv();
+        worker.busy_pid =
+            pid.map_err(|_| format!("{} did not start; {hint}", engine.name()))?.parse()?;
         Ok(worker)
     }
 
@@ -79,7 +99,7 @@ impl Worker {
         let times =
             reply.split(' ').map(str::parse).collect::<std::result::Result<Vec<f64>, _>>()?;
         let [started, asked, returned] = times[..] else { return Err(reply.into()) };
-        let idle = idle::wait(self.child.id(), asked.min(returned) + CAP);
+        let idle = idle::wait(self.busy_pid, asked.min(returned) + CAP);
         Ok(if asked < returned {
             Outcome::Stopped { returned: returned - asked, idle: idle - asked }
         } else {
@@ -137,21 +157,23 @@ impl Sweep<'_> {
 
 pub fn measure(options: &Options, runtime: &Runtime) -> Result {
     options.context(runtime, None)?;
-    for query in queries::all().iter().filter(|query| options.wants(query.name)) {
-        let span =
-            if query.is_endless { ENDLESS_WINDOW.min(options.window) } else { options.window };
+    for (index, query) in queries::all().iter().enumerate() {
+        let runs = |engine: &&Engine| {
+            options.wants(query.name) && (index < queries::TUNED || !engine.is_row_store())
+        };
         let mut sweeps = Vec::new();
-        for &engine in &options.engines {
+        for &engine in options.engines.iter().filter(runs) {
+            let is_endless = query.is_endless || engine.is_row_store();
+            let span = if is_endless { ENDLESS_WINDOW.min(options.window) } else { options.window };
             let mut sweep =
                 Sweep { engine, query, options, worker: None, span, trials: Vec::new() };
             // This warms the engine up and finds the query's length.
-            sweep.run(if query.is_endless { span / 10.0 } else { span })?;
+            sweep.run(if is_endless { span / 10.0 } else { span })?;
             sweeps.push(sweep);
         }
         for turn in 0..options.moments {
             for sweep in &mut sweeps {
-                let most = if sweep.engine == Engine::Stock { STOCK_MOMENTS } else { usize::MAX };
-                let moments = options.moments.min(most);
+                let moments = options.moments.min(sweep.engine.most_moments());
                 if turn < moments {
                     sweep.stop_at((turn as f64 + 0.5) / moments as f64)?;
                     save(options, query.name, sweep.engine, &sweep.trials)?;
