@@ -23,6 +23,8 @@ pub enum Engine {
     Jobend,
     /// The same on the system's allocator
     JobendSystem,
+    /// The same on mimalloc, with the caller racing the query against `Job::stopped`
+    JobendRaced,
     Duckdb,
     /// DataFusion on mimalloc, cancelled by dropping the query's future
     Stock,

@@ -20,20 +20,20 @@ pub fn serve(options: &Options, runtime: &Runtime) -> Result {
     match options.engines[..] {
         [Engine::SqliteJobend] => sqlite(options, true),
         [Engine::SqliteStock] => sqlite(options, false),
-        [Engine::Stock] => datafusion(options, runtime, false),
-        _ => datafusion(options, runtime, true),
+        _ => datafusion(options, runtime),
     }
 }
 
-fn datafusion(options: &Options, runtime: &Runtime, is_guarded: bool) -> Result {
-    let job = Job::new();
+fn datafusion(options: &Options, runtime: &Runtime) -> Result {
+    let (job, is_guarded) = (Job::new(), options.engines != [Engine::Stock]);
+    let races = !is_guarded || options.engines == [Engine::JobendRaced];
     let context = options.context(runtime, is_guarded.then_some(&job))?;
     let run = |sql: &str| {
         let outcome = runtime.block_on(async {
             tokio::select! {
                 rows = async { context.sql(sql).await?.collect().await } => rows.map(drop),
                 // Stock DataFusion is cancelled by dropping its future.
-                _ = job.stopped(), if !is_guarded => Ok(()),
+                _ = job.stopped(), if races => Ok(()),
             }
         });
         match outcome {

@@ -11,6 +11,8 @@ const CONTROLLED_TAIL: Duration = Duration::from_secs(5);
 
 /// How strictly a job is asked to end. Stricter modes compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "distributed", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "distributed", serde(rename_all = "snake_case"))]
 #[repr(u8)]
 pub enum Mode {
     /// The work in hand finishes, and new work is refused.
@@ -67,6 +69,8 @@ impl fmt::Display for Mode {
 
 /// Where a request came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "distributed", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "distributed", serde(rename_all = "snake_case"))]
 pub enum Reason {
     /// The signal with this number.
     Signal(i32),

@@ -85,11 +85,8 @@ fn assert_raises_only_when_due(engine: &Engine, queries: &[&str]) {
             let query = query.replace('$', "v % 10 = ?").replace('!', call);
             let with = |number| query.replace('?', number);
             engine.rows(&with("7"));
-            // DataFusion carries out these two while it plans them, even under EXPLAIN.
-            if !query.starts_with("UPDATE") && !query.starts_with("DELETE") {
-                let plan = engine.rows(&format!("EXPLAIN {}", with("3"))).concat();
-                assert!(plan.contains("physical_plan|") && !plan.contains("SQLSTATE"), "{plan}");
-            }
+            let plan = engine.rows(&format!("EXPLAIN {}", with("3"))).concat();
+            assert!(plan.contains("physical_plan|") && !plan.contains("SQLSTATE"), "{plan}");
             assert_eq!(engine.error(&with("3")).state.as_str(), "75001", "{query}");
         }
     }
@@ -146,6 +143,15 @@ fn a_subquery_that_can_raise_keeps_its_value_and_its_message() {
     assert_eq!(engine.error(&over("(2)", count)).to_string(), "SQLSTATE P0001: zero");
     let bad_state = count.replace("'zero'", "'00000', 'zero'");
     assert_eq!(engine.error(&over("(2)", &bad_state)).state.as_str(), "428B3");
+}
+
+#[test]
+fn explaining_a_change_does_not_make_it() {
+    let engine = Engine::new();
+    engine.rows("CREATE TABLE t(v BIGINT) AS VALUES (1)");
+    engine.rows("EXPLAIN UPDATE t SET v = 2");
+    engine.rows("EXPLAIN DELETE FROM t");
+    assert_eq!(engine.rows("SELECT v FROM t"), ["1"]);
 }
 
 #[test]

@@ -232,9 +232,15 @@ fn the_caller_is_told_while_an_operator_that_cannot_be_entered_runs_on() {
         inside.wait();
     });
     engine.rows("SET datafusion.execution.target_partitions = 1");
-    assert_ended(&engine.try_rows("SELECT max(stuck(value)) FROM range(1)").unwrap_err());
-    turns.wait();
-    engine.wait_for_idle("the query");
+    for sql in [
+        "SELECT max(stuck(value)) FROM range(1)",
+        "SELECT * FROM range(1) a JOIN range(1) b ON stuck(a.value) = b.value",
+    ] {
+        assert_ended(&engine.try_rows(sql).unwrap_err());
+        turns.wait();
+        engine.wait_for_idle(sql);
+        assert!(engine.job.reset());
+    }
 }
 
 #[test]

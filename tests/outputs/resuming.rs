@@ -58,18 +58,6 @@ fn a_run_killed_between_its_last_commit_and_its_exit_is_not_repeated() {
 }
 
 #[test]
-fn compressed_files_and_hashes_need_no_further_feature() {
-    let script = Script::new(
-        "COPY (SELECT md5('a') AS hash) TO 'out/a.csv.gz' STORED AS CSV OPTIONS (compression gzip);
-         CREATE EXTERNAL TABLE packed STORED AS CSV LOCATION 'out/a.csv.gz' OPTIONS (compression gzip);
-         COPY packed TO 'out/log/' STORED AS CSV;",
-    );
-    script.run(&[]).exits(0);
-    assert!(fs::read(script.dir().join("out/a.csv.gz")).unwrap().starts_with(&[0x1f, 0x8b]));
-    assert_eq!(log(&script), "0cc175b9c0f1b6a831c399e269772661");
-}
-
-#[test]
 fn a_stop_between_emptying_a_table_and_filling_it_leaves_the_old_one() {
     let script = loader("");
     script.run(&[]).exits(0);

@@ -321,3 +321,22 @@ fn a_folder_that_has_been_read_may_be_copied_to_again_even_with_no_rows() {
     );
     (0..2).for_each(|_| drop(script.run(&[]).exits(0).prints("rows\n0\n")));
 }
+
+#[test]
+fn a_file_is_compressed_as_its_name_says() {
+    for (name, format, magic) in [
+        ("a.csv.gz", "CSV", &b"\x1f\x8b"[..]),
+        ("a.csv.bz2", "CSV", b"BZh"),
+        ("a.json.xz", "JSON", b"\xfd7zXZ"),
+        ("a.json.zst", "JSON", b"\x28\xb5"),
+    ] {
+        let script = Script::new(&format!(
+            "COPY (SELECT md5('a') AS hash) TO 'out/{name}';
+             CREATE EXTERNAL TABLE packed STORED AS {format} LOCATION 'out/{name}';
+             COPY packed TO 'out/plain/' STORED AS CSV;"
+        ));
+        script.run(&[]).exits(0);
+        assert!(std::fs::read(script.dir().join("out").join(name)).unwrap().starts_with(magic));
+        assert_eq!(script.rows("out/plain", "csv"), ["0cc175b9c0f1b6a831c399e269772661"]);
+    }
+}

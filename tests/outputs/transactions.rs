@@ -398,3 +398,17 @@ async fn delete_and_update_never_lose_their_condition() {
     assert_eq!(host.run("DELETE FROM t WHERE n = 3").await, ["1"]);
     assert_eq!(host.run(SUMMARY).await, ["2,1,2"]);
 }
+
+#[tokio::test]
+async fn a_stop_costs_no_table_in_memory() {
+    let host = Host::new();
+    host.run("CREATE TABLE t AS SELECT 1 AS n").await;
+    for sql in ["CREATE OR REPLACE TABLE t AS SELECT end_job() FROM range(1000000)", "DROP TABLE t"]
+    {
+        let error = host.attempt(sql).await.unwrap_err();
+        assert_eq!(SqlError::of(&error).unwrap().state, SqlState::JOB_ENDED, "{sql}");
+    }
+    host.session.cleanup();
+    assert_eq!(host.run("SELECT n FROM t").await, ["1"]);
+    host.run("DROP TABLE t").await;
+}

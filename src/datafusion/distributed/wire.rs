@@ -48,33 +48,10 @@ pub(super) struct Farewell {
 /// An end whose deadline is a delay, since clocks differ.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Ending {
-    #[serde(with = "ModeName")]
     mode: Mode,
-    #[serde(with = "ReasonName")]
     reason: Reason,
     time_left: Duration,
     note: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Mode", rename_all = "snake_case")]
-enum ModeName {
-    Quiesce,
-    Controlled,
-    Immediate,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Reason", rename_all = "snake_case")]
-enum ReasonName {
-    Signal(i32),
-    Operator,
-    Subsystem,
-    System,
-    TimeLimit,
-    RowLimit,
-    WarningLimit,
-    Program,
 }
 
 impl From<&End> for Ending {

@@ -38,6 +38,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::explain::ExplainExec;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
@@ -116,11 +117,14 @@ fn wrap_writer(
 }
 
 fn wrap_exit(plan: Plan, statement: &Arc<Statement>) -> Result<Plan> {
-    // An operator that holds back its output has stretches that no check can enter. DataFusion
-    // itself gives each of several partitions a task.
+    // An operator that holds back its output, or builds a hash table, has stretches that no check
+    // can enter. DataFusion itself gives each of several partitions a task.
+    let gathers = |node: &Plan| {
+        node.pipeline_behavior() != EmissionType::Incremental || node.is::<HashJoinExec>()
+    };
     let detached = !statement.is_short()
         && plan.output_partitioning().partition_count() == 1
-        && plan.exists(|node| Ok(node.pipeline_behavior() != EmissionType::Incremental))?;
+        && plan.exists(|node| Ok(gathers(node)))?;
     let in_rounds = plan.is::<RecursiveQueryExec>();
     wrap(plan, statement, Role::Exit { detached }, |child| wrap_inner(child, statement, in_rounds))
 }

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use datafusion::catalog;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::{MemTable, provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{LogicalPlan, WriteOp};
+use datafusion::logical_expr::{DmlStatement, Explain, LogicalPlan, WriteOp};
 use futures::future::{Either, select};
 
 use super::Plan;
@@ -43,6 +44,23 @@ impl Planner {
     }
 }
 
+/// A table in memory carries out a DELETE or an UPDATE even while EXPLAIN plans it, so an empty one
+/// takes its place.
+fn without_effect(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    let LogicalPlan::Explain(explain) = plan else { return Ok(None) };
+    let LogicalPlan::Dml(write) = explain.plan.as_ref() else { return Ok(None) };
+    let is_in_memory = source_as_provider(&write.target).is_ok_and(|it| it.is::<MemTable>());
+    if !is_in_memory || !matches!(write.op, WriteOp::Delete | WriteOp::Update) {
+        return Ok(None);
+    }
+    let empty = MemTable::try_new(write.target.schema(), vec![Vec::new()])?;
+    let write = DmlStatement { target: provider_as_source(Arc::new(empty)), ..write.clone() };
+    Ok(Some(LogicalPlan::Explain(Explain {
+        plan: LogicalPlan::Dml(write).into(),
+        ..explain.clone()
+    })))
+}
+
 #[async_trait]
 impl QueryPlanner for Planner {
     async fn create_physical_plan(
@@ -64,7 +82,10 @@ impl QueryPlanner for Planner {
             return Err(self.session.stop_error().into());
         }
         let scans = logical.exists(|node| Ok(matches!(node, LogicalPlan::TableScan(_))))?;
-        let checked = super::filtered_window::with_checks(logical, &self.session)?;
+        let checked = match without_effect(logical)? {
+            None => super::filtered_window::with_checks(logical, &self.session)?,
+            explained => explained,
+        };
         let planning = self.inner.create_physical_plan(checked.as_ref().unwrap_or(logical), state);
         // Under an end that is pending already, only the plan can tell whether a read is short.
         let plan = if scans && !may_write_now && !self.session.must_stop() {

@@ -7,8 +7,9 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{
-    DmlStatement, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, lit,
+    DdlStatement, DmlStatement, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, lit,
 };
+use datafusion::prelude::{DataFrame, SessionContext};
 
 /// DataFusion's writers only append, and in an empty stage that is the same as overwriting.
 pub(super) fn overwrite_as_append(plan: LogicalPlan) -> LogicalPlan {
@@ -60,6 +61,26 @@ pub(super) fn keep_condition(plan: LogicalPlan, state: &SessionState) -> Result<
         return LogicalPlanBuilder::empty(true).project([lit(0_u64).alias("count")])?.build();
     }
     Ok(plan)
+}
+
+/// CREATE OR REPLACE TABLE forgets the old table first. If it then fails, that table is put back.
+pub(super) async fn keeping_old_table(
+    ctx: &SessionContext,
+    plan: LogicalPlan,
+) -> Result<DataFrame> {
+    let replaced = match &plan {
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) if table.or_replace => {
+            ctx.table_provider(table.name.clone()).await.ok().map(|old| (table.name.clone(), old))
+        }
+        _ => None,
+    };
+    let outcome = ctx.execute_logical_plan(plan).await;
+    if let (Err(_), Some((name, old))) = (&outcome, replaced)
+        && !ctx.table_exist(name.clone())?
+    {
+        ctx.register_table(name, old)?;
+    }
+    outcome
 }
 
 /// A COPY of no rows writes no file to a folder, and then nobody can tell its columns.

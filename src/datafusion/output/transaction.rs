@@ -21,7 +21,7 @@ use super::overlay::{Layer, Overlay, Stores};
 use super::paths::{At, resolve};
 use super::reads::{Staged, overlap};
 use super::retry::{Attempts, hold_back, may_need_another};
-use super::rewrites::{empty_file, keep_condition, overwrite_as_append};
+use super::rewrites::{empty_file, keep_condition, keeping_old_table, overwrite_as_append};
 use super::stage::{Files, Stage};
 use super::target::{Change, Target};
 use crate::Session;
@@ -82,6 +82,11 @@ impl Transaction {
         &mut self,
         plan: LogicalPlan,
     ) -> Result<(SendableRecordBatchStream, bool)> {
+        let _open = (!self.staged.is_empty()).then(|| InHand::mark(&self.session));
+        // DDL never reaches the guard, which is in the query planner.
+        if matches!(plan, LogicalPlan::Ddl(_)) && self.session.refuses_new_work() {
+            return Err(self.session.stop_error().into());
+        }
         let plan = match plan {
             // These change the session's own state. EXECUTE gives the plan that was prepared.
             LogicalPlan::Statement(_)
@@ -94,7 +99,6 @@ impl Transaction {
             }
             plan => plan,
         };
-        let _open = (!self.staged.is_empty()).then(|| InHand::mark(&self.session));
         let writes = matches!(plan, LogicalPlan::Copy(_) | LogicalPlan::Dml(_));
         let plan = keep_condition(plan, &self.ctx.state())?;
         let mut attempts = Attempts::default();
@@ -114,7 +118,7 @@ impl Transaction {
         let Some(target) = Target::of(&plan)? else {
             let context = self.context_for(Weak::new(), attempts)?;
             let finish_now = matches!(plan, LogicalPlan::Dml(_)) || may_need_another(&context);
-            let rows = context.execute_logical_plan(plan).await?.execute_stream().await?;
+            let rows = keeping_old_table(&context, plan).await?.execute_stream().await?;
             return if finish_now { hold_back(rows).await } else { Ok(rows) };
         };
         let stage = self.open(target).await?;

@@ -38,7 +38,10 @@ pub(super) fn parse(
     let parsed = parser.build().and_then(|mut parser| parser.parse_statements());
     let mut statements = parsed.map_err(|error| Error::refused(describe(&error)))?;
     match (statements.pop_front(), statements.is_empty()) {
-        (Some(statement), true) => Ok(statement),
+        (Some(mut statement), true) => {
+            super::compression::infer(&mut statement);
+            Ok(statement)
+        }
         _ => Err(Error::refused("this is not one statement")),
     }
 }

@@ -5,6 +5,7 @@
 
 mod bind;
 mod catalog;
+mod compression;
 mod files;
 mod inspect;
 mod outputs;
