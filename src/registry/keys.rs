@@ -11,14 +11,25 @@ pub(crate) fn instant(key: &str) -> Option<Timestamp> {
     key.parse().ok()
 }
 
+/// The same, unless its hyphen may be no minus sign, as in `…T10-05` or `…T10:00-11:00`. To take
+/// two units of work for one would skip the second.
+fn sure_instant(key: &str) -> Option<Timestamp> {
+    let time = key.split('[').next()?;
+    let is_whole = |(clock, offset): (&str, &str)| {
+        clock.matches(':').count() == 2 && matches!(offset.len(), 4 | 5)
+    };
+    let is_sure = time.contains(['Z', 'z', '+']) || time.rsplit_once('-').is_some_and(is_whole);
+    instant(key).filter(|_| is_sure)
+}
+
 fn meaning(key: &str) -> String {
-    instant(key).map_or_else(|| key.into(), |time| time.to_string())
+    sure_instant(key).map_or_else(|| key.into(), |time| time.to_string())
 }
 
 impl Registry {
     /// The key as the job's latest run with it wrote it, which is how its checkpoint knows it.
     pub(crate) fn spelling(&self, name: &str, key: &str) -> Option<String> {
-        instant(key)?;
+        sure_instant(key)?;
         self.read(|db| runs_with(db, name, key)).ok()?.pop().map(|(_, spelling, _)| spelling)
     }
 
@@ -46,10 +57,10 @@ fn runs_with(db: &Connection, name: &str, key: &str) -> Result<Vec<(i64, String,
             format!("SELECT id, key, state FROM runs WHERE name = ? AND {filter} ORDER BY id");
         rows(db, &sql, params![name, argument], |row| row.try_into())
     };
-    let Some(time) = instant(key) else { return find("key = ?", &key) };
+    let Some(time) = sure_instant(key) else { return find("key = ?", &key) };
     let mut runs: Vec<(_, String, _)> =
         find("counts_at = ? AND +key IS NOT NULL", &Moment::from(time).0)?;
-    runs.retain(|(_, other, _)| instant(other) == Some(time));
+    runs.retain(|(_, other, _)| sure_instant(other) == Some(time));
     Ok(runs)
 }
 

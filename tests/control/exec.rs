@@ -142,6 +142,17 @@ fn one_instant_is_one_key_however_it_is_written() {
 }
 
 #[test]
+fn a_hyphen_in_a_time_does_not_make_two_keys_one() {
+    let shop = Shop::new();
+    // Read as offsets, all of these are 15:00 UTC.
+    let times = ["10-05", "15-00", "14:00:00-01", "13:00:00-02", "07:00-08:00", "15:00Z"];
+    for time in times.iter().chain(&times) {
+        shop.ok(&format!("exec --name job --key 2020-01-01T{time} -- sh -c 'echo {time} >> runs'"));
+    }
+    assert_eq!(Vec::from_iter(shop.read("runs").lines()), times);
+}
+
+#[test]
 fn a_script_of_the_same_name_joins_the_run() {
     let shop = Shop::new();
     shop.write("etl.sql", "CREATE TABLE t AS SELECT 1; INSERT INTO t VALUES (2); SELECT job_log('info', 'inside'); SELECT wait_for_file('go');");
