@@ -194,6 +194,8 @@ fn units_totals_and_formatted_numbers_are_not_loaded_into_number_columns() {
         (format!("{rows},,Total,0.3\n"), "in.csv:4: `Total` in column units is no"),
         (format!("{rows}c,,1,\"1,250.5\"\n"), "in.csv:4: `1,250.5` in column price is no"),
         (format!("{rows}c,,1,inf\n"), "in.csv:4: `inf` in column price is no"),
+        (format!("{rows}c,,1,2027-01-04\n"), "in.csv:4: `2027-01-04` in column price is no"),
+        ("a,,0,\nb,,5,\nTotal,,5,\n".into(), "in.csv:4: this row holds the totals"),
         (format!("{rows}Total,,3,\n"), "in.csv:4: this row holds the totals"),
         (format!("{rows},Grand total:,,0.30\n"), "in.csv:4: this row holds the totals"),
     ] {
@@ -208,6 +210,20 @@ fn missing_values_and_rows_that_only_resemble_totals_are_loaded() {
     let (job, finished) = import_sales("a,x,1,\nb,,2, 1e1\nSumatra,,3,NULL\nTotal,,7,\\N\n");
     finished.exits(0);
     assert_eq!(job.query("SELECT units, quote(price) FROM t"), "1|'' 2|10 3|'NULL' 7|'\\N'");
+}
+
+#[test]
+fn ids_and_flags_are_no_totals_and_a_numeric_column_takes_dates() {
+    for (columns, rows) in [
+        ("id INTEGER, name TEXT", "1,Shell\n2,BP\n3,Total SA\n"),
+        ("name TEXT, price REAL, is_new INT", "Shell,4.5,1\nBP,3,0\nTotal SA,9,1\n"),
+        ("day NUMERIC", "2027-01-02\n2027-01-03 10:00:00\n2461409.5\n"),
+    ] {
+        let job = Fixture::new(&format!("CREATE TABLE t ({columns});\n.import --csv in.csv t"));
+        job.write("in.csv", rows);
+        job.go(&[]).exits(0);
+        assert_eq!(job.query("SELECT count(*) FROM t"), "3");
+    }
 }
 
 #[test]

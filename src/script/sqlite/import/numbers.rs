@@ -31,8 +31,13 @@ const TOTALS: [&str; 10] = [
 struct Column {
     index: usize,
     name: String,
+    /// Plain NUMERIC is also what SQLite's own tools declare for dates.
+    takes_dates: bool,
     /// Of the rows so far.
     sum: f64,
+    /// How many of them were not 0.
+    terms: u64,
+    last: f64,
 }
 
 pub(super) struct Numbers {
@@ -49,19 +54,27 @@ impl Numbers {
                 .any(|word| NUMBER_TYPES.contains(&word))
         };
         let numbers = (0..names.len()).filter(|&index| is_number(&types[index]));
-        let columns = numbers.map(|index| Column { index, name: names[index].clone(), sum: 0.0 });
+        let columns = numbers.map(|index| Column {
+            index,
+            name: names[index].clone(),
+            takes_dates: types[index] == "NUMERIC",
+            sum: 0.0,
+            terms: 0,
+            last: 0.0,
+        });
         Self { columns: columns.collect(), rows: 0 }
     }
 
     /// The row has a field for each column of the table.
     pub fn check(&mut self, batch: &Batch, row: &Row) -> Result<(), String> {
         let fields = &batch.fields[row.fields.clone()];
-        let mut repeats_a_sum = false;
-        for Column { index, name, sum } in &mut self.columns {
+        let is_label = |field: &Field| batch.text(*field).is_some_and(is_label_of_totals);
+        let (mut repeats_a_sum, mut repeats_a_value, mut has_other_number) = (false, false, false);
+        for Column { index, name, takes_dates, sum, terms, last } in &mut self.columns {
             let value = match fields[*index] {
                 Field::Integer(number) => number as f64,
                 Field::Real(number) => number,
-                text => parse(batch.text(text).unwrap_or_default()).map_err(|text| {
+                text => parse(batch.text(text).unwrap_or_default(), *takes_dates).map_err(|text| {
                     let shown: String = text.chars().take(40).collect();
                     let fix = if self.rows == 0 {
                         "use --skip if this is a header or units, mend the row"
@@ -74,27 +87,41 @@ impl Numbers {
                 })?,
             };
             // A total may be rounded to cents, and a long sum drifts.
-            repeats_a_sum |= value != 0.0 && (value - *sum).abs() <= 0.005 + value.abs() * 1e-9;
-            *sum += value;
+            let is_sum = value != 0.0 && (value - *sum).abs() <= 0.005 + value.abs() * 1e-9;
+            // Ids that count 1, 2, 3 add up too, but a total stands after its label.
+            if is_sum && (value != *last + 1.0 || fields[..*index].iter().any(is_label)) {
+                repeats_a_sum |= *terms > 1;
+                repeats_a_value = true;
+            } else {
+                has_other_number |= value != 0.0;
+            }
+            (*sum, *terms, *last) = (*sum + value, *terms + u64::from(value != 0.0), value);
         }
         self.rows += 1;
-        let mut texts = fields.iter().filter_map(|field| batch.text(*field));
-        if repeats_a_sum && self.rows > 2 && texts.any(is_label_of_totals) {
+        // The second 1 in a column of flags is a sum as well, so alone it proves little.
+        let adds_up = repeats_a_sum || (repeats_a_value && !has_other_number);
+        if adds_up && self.rows > 2 && fields.iter().any(is_label) {
             return Err("this row holds the totals of those above it: remove it, or import into TEXT columns".into());
         }
         Ok(())
     }
 }
 
-/// Takes what SQLite takes for a number, and a missing value as 0.
-fn parse(text: &[u8]) -> Result<f64, &str> {
+/// Takes what SQLite takes for a number, and a missing value or a date as 0.
+fn parse(text: &[u8], takes_dates: bool) -> Result<f64, &str> {
     // The reader has let only UTF-8 through.
     let text = std::str::from_utf8(text.trim_ascii()).unwrap_or_default();
     if MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(text)) {
         return Ok(0.0);
     }
     // Rust reads `inf` too.
-    text.parse().ok().filter(|_| text.contains(|c: char| c.is_ascii_digit())).ok_or(text)
+    let number = text.parse().ok().filter(|_| text.contains(|c: char| c.is_ascii_digit()));
+    number.or_else(|| (takes_dates && starts_with_date(text)).then_some(0.0)).ok_or(text)
+}
+
+fn starts_with_date(text: &str) -> bool {
+    let shape = text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
+    shape.take(10).eq(*b"0000-00-00")
 }
 
 fn is_label_of_totals(text: &[u8]) -> bool {
