@@ -1,5 +1,6 @@
 //! Shows a run on stderr: a bar on a terminal, and a plain line per step anywhere.
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -13,12 +14,14 @@ use crate::script::{Event, Observer, Script, Step};
 /// In a script with more steps than this, only the named ones get a line.
 const MOST_LINES: usize = 1000;
 const MOST_LISTED: usize = 8;
+const MOST_AMONG_NAMES: usize = 2;
 const BAR_LENGTH: u64 = 10_000;
 
 pub(super) struct Progress {
     is_quiet: bool,
     is_terminal: bool,
     names_only: bool,
+    names: HashSet<Box<str>>,
     label: String,
     bar: Option<ProgressBar>,
 }
@@ -30,6 +33,7 @@ impl Progress {
             is_quiet,
             is_terminal,
             names_only: script.steps.len() > MOST_LINES,
+            names: script.steps.iter().filter_map(|step| step.name.clone()).collect(),
             label: String::new(),
             bar: None,
         }
@@ -38,6 +42,13 @@ impl Progress {
     /// A query shows itself by its result.
     fn shows(&self, step: &Step) -> bool {
         step.name.is_some() || (step.writes && !self.names_only)
+    }
+
+    fn describe(&self, record: &Record) -> (String, bool) {
+        match record.chunk {
+            Some(_) => (format!("{} of {}", count_rows(record.rows), record.label), true),
+            None => (record.label.clone(), self.names.contains(record.label.as_str())),
+        }
     }
 
     fn advance(&mut self, rows: u64, fraction: Option<f64>) {
@@ -81,7 +92,9 @@ impl Observer for Progress {
                 say(format!(
                     "abandoned {}; these steps had committed, and stay: {}",
                     header.describe(),
-                    list(records.iter().filter(|record| record.is_work).map(describe))
+                    list(
+                        records.iter().filter(|record| record.is_work).map(|it| self.describe(it))
+                    )
                 ));
             }
             Event::Resuming(Checkpoint { header, .. }) if header.finished => say(format!(
@@ -90,7 +103,9 @@ impl Observer for Progress {
                 header.describe()
             )),
             Event::Resuming(Checkpoint { header, records }) => {
-                let done = list(records.iter().filter(|record| record.is_work).map(describe));
+                let done = list(
+                    records.iter().filter(|record| record.is_work).map(|it| self.describe(it)),
+                );
                 say(format!(
                     "resuming {}, and making no new one; done already: {done}",
                     header.describe()
@@ -99,7 +114,7 @@ impl Observer for Progress {
                 if printed.peek().is_some() {
                     say(format!(
                         "the results that the earlier run printed are not printed again: {}",
-                        list(printed.map(describe))
+                        list(printed.map(|it| self.describe(it)))
                     ));
                 }
             }
@@ -119,7 +134,12 @@ impl Observer for Progress {
             }
             Event::Left { done, left, resumable: true } => {
                 let labels = |steps: &[Step]| {
-                    list(steps.iter().filter(|step| step.is_work()).map(Step::label))
+                    list(
+                        steps
+                            .iter()
+                            .filter(|step| step.is_work())
+                            .map(|it| (it.label(), it.name.is_some())),
+                    )
                 };
                 say(format!(
                     "done: {}; left: {}; the same command resumes",
@@ -136,16 +156,14 @@ fn count_rows(rows: u64) -> String {
     format!("{} row{}", HumanCount(rows), if rows == 1 { "" } else { "s" })
 }
 
-fn describe(record: &Record) -> String {
-    match record.chunk {
-        Some(_) => format!("{} of {}", count_rows(record.rows), record.label),
-        None => record.label.clone(),
-    }
-}
-
-fn list(mut labels: impl Iterator<Item = String>) -> String {
-    let listed: Vec<String> = labels.by_ref().take(MOST_LISTED).collect();
-    match labels.count() {
+/// Takes each step's label, and whether it is a name. In a long list only the names are worth reading.
+fn list(steps: impl Iterator<Item = (String, bool)>) -> String {
+    let steps: Vec<_> = steps.collect();
+    let unnamed = steps.iter().filter(|(_, is_named)| !is_named).count();
+    let (count, names_only) = (steps.len(), unnamed > MOST_AMONG_NAMES && unnamed < steps.len());
+    let shown = steps.into_iter().filter(|(_, is_named)| *is_named || !names_only);
+    let listed: Vec<String> = shown.map(|(label, _)| label).take(MOST_LISTED).collect();
+    match count - listed.len() {
         _ if listed.is_empty() => "no whole step".into(),
         0 => listed.join(", "),
         more => format!("{} and {more} more", listed.join(", ")),

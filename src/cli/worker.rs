@@ -68,7 +68,10 @@ mod serving {
     pub fn execute(args: Args) -> Result<u8, Failure> {
         let mut access = access(args.tls_ca.as_deref())?;
         if let (Some(certificate), Some(key)) = (&args.tls_cert, &args.tls_key) {
-            access = access.with_identity(read_pem(certificate)?, read_pem(key)?);
+            access = access.with_identity(
+                read_pem(certificate, "CERTIFICATE")?,
+                read_pem(key, "PRIVATE KEY")?,
+            );
         }
         let process = take_over_process(&args)?;
         let job = process.job;
@@ -114,17 +117,20 @@ mod serving {
             ))
         })?;
         Ok(match authority {
-            Some(path) => access.with_authority(read_pem(path)?),
+            Some(path) => access.with_authority(read_pem(path, "CERTIFICATE")?),
             None => access,
         })
     }
 
-    fn read_pem(path: &Path) -> Result<String, Failure> {
+    fn read_pem(path: &Path, label: &str) -> Result<String, Failure> {
         let refuse = |cause: &dyn std::fmt::Display| {
             Failure::refused(format!("cannot read {}: {cause}", path.display()))
         };
         let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
         let start = text.find("-----BEGIN ").ok_or_else(|| refuse(&"it is not in PEM form"))?;
+        if !text.contains(&format!("{label}-----")) {
+            return Err(refuse(&format!("it holds no {}", label.to_lowercase())));
+        }
         Ok(text[start..].to_owned())
     }
 }

@@ -27,7 +27,7 @@ mod udf;
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
+use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 
 pub use guard::guard;
@@ -54,7 +54,7 @@ fn attach_session(context: &SessionContext, session: Arc<Session>) -> Result<Arc
     let mut state = shared.write();
     udf::add_to(&mut state, &session)?;
     let planner = guard::Planner::around(&mut state, &session);
-    *state = SessionStateBuilder::new_from_existing(state.clone())
+    *state = udf::with_rules(&state)
         .with_session_id(state.session_id().to_owned())
         .with_query_planner(planner)
         .build();

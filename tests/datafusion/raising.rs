@@ -70,14 +70,26 @@ const AMONG_OTHER_CONDITIONS: &[&str] = &[
     "SELECT CASE WHEN $ THEN (SELECT max(w + (SELECT max(x) FROM wide WHERE x > 0 AND !)) FROM u) END FROM t",
     "SELECT * FROM (VALUES (1, 'a'), (CASE WHEN 3 = ? THEN ! END, 'b'))",
     "INSERT INTO wide VALUES (8, 8, 8), (9, CASE WHEN 3 = ? THEN ! END, 9)",
+    "SELECT count(*) FROM t GROUP BY ROLLUP (CASE WHEN $ THEN ! ELSE v END)",
+    "SELECT (SELECT DISTINCT CASE WHEN $ THEN ! ELSE 1 END FROM t)",
+    "SELECT (SELECT ! FROM t, u WHERE $)",
+    "SELECT (SELECT sum(w) FROM u WHERE w >= (SELECT max(CASE WHEN $ THEN ! ELSE v END) FROM t WHERE v = w))",
+    "SELECT * FROM u WHERE EXISTS (SELECT 1 FROM wide WHERE x = w AND y >= (SELECT max(CASE WHEN $ THEN ! ELSE t.v END) FROM t WHERE t.v = x))",
+    "SELECT (SELECT sum(v) FROM t WHERE v = w GROUP BY v HAVING max(CASE WHEN $ THEN 1 END) = 1 AND !) FROM u",
+    "SELECT (SELECT count(*) FROM t WHERE v = w HAVING max(CASE WHEN $ THEN 1 END) = 1 AND !) FROM u",
+    "SELECT (SELECT count(*) FROM t WHERE v = w HAVING count(*) < 9 AND (max(CASE WHEN $ THEN 1 END) IS NULL OR !)) FROM u",
     "UPDATE t SET v = ! WHERE $",
     "DELETE FROM t WHERE $ AND !",
 ];
 
-fn assert_raises_only_when_due(engine: &Engine, queries: &[&str]) {
+fn create_tables(engine: &Engine) {
     engine.rows("CREATE TABLE t(v BIGINT) AS VALUES (1), (2), (3), (4), (NULL)");
     engine.rows("CREATE TABLE wide AS SELECT v, v AS x, v AS y FROM t");
     engine.rows("CREATE TABLE u(w BIGINT) AS VALUES (1), (2), (3), (4)");
+}
+
+fn assert_raises_only_when_due(engine: &Engine, queries: &[&str]) {
+    create_tables(engine);
     for call in
         ["raise_error('75001', 'constant')", "raise_error('75001', 'row ' || job_param('none', 1))"]
     {
@@ -103,6 +115,20 @@ fn its_branches_stay_conditional_with_the_functions_alone() {
     let engine = Engine::stock(Threads::Two);
     jobend::datafusion::register_all(&mut engine.context.clone(), &engine.job).unwrap();
     assert_raises_only_when_due(&engine, WITHIN_AN_EXPRESSION);
+}
+
+#[test]
+fn it_is_as_exact_in_a_prepared_statement() {
+    let engine = Engine::new();
+    create_tables(&engine);
+    for query in WITHIN_AN_EXPRESSION.iter().chain(AMONG_OTHER_CONDITIONS) {
+        let query = query.replace('$', "v % 10 = ?").replace('?', "$1");
+        engine.rows(&format!("PREPARE p(BIGINT) AS {}", query.replace('!', "raise_error('due')")));
+        engine.try_rows("EXECUTE p(7)").unwrap_or_else(|error| panic!("{query}: {error}"));
+        let error = engine.try_rows("EXECUTE p(3)").expect_err(&query);
+        assert!(error.to_string().contains("SQLSTATE"), "{query}: {error}");
+        engine.rows("DEALLOCATE p");
+    }
 }
 
 #[test]

@@ -87,6 +87,7 @@ fn workers_and_coordinator_talk_over_tls_and_check_certificates() {
     run(&["--tls-ca", "ca.pem"]).exits(0).prints("kinds\n100\n");
     run(&["--tls-ca", "other.pem"]).exits(1).says("certificate").prints("");
     run(&["--tls-ca", "job.sql"]).exits(2).says("not in PEM form");
+    run(&["--tls-ca", "ca.key"]).exits(2).says("holds no certificate");
     run(&[]).exits(1).prints("");
     let worker = |key| finish(fleet.jobend(&["worker", "--listen", "127.0.0.1:0"]).args(tls(key)));
     worker("other.key").exits(2).says("cannot use the certificate and key");

@@ -58,6 +58,14 @@ fn a_run_killed_between_its_last_commit_and_its_exit_is_not_repeated() {
 }
 
 #[test]
+fn many_unnamed_steps_do_not_crowd_out_the_named_ones() {
+    let mut script = loader("");
+    script.text = format!("SELECT 1; SELECT 2;\n{}", script.text);
+    script.stop(&[]);
+    script.run(&[]).exits(0).says("done already: load and 4 more");
+}
+
+#[test]
 fn a_stop_between_emptying_a_table_and_filling_it_leaves_the_old_one() {
     let script = loader("");
     script.run(&[]).exits(0);

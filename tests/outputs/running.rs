@@ -204,6 +204,19 @@ fn sorts_joins_and_aggregates_far_over_the_memory_limit_finish() {
 }
 
 #[test]
+fn a_sort_spills_although_one_parquet_page_is_larger_than_the_limit() {
+    let mut script = Script::new(
+        "COPY (SELECT arrow_cast(repeat('x', 100) || value, 'Utf8View') AS s FROM range(100000)) TO 'one_page.parquet'
+         OPTIONS (data_pagesize_limit 100000000, data_page_row_count_limit 1000000, dictionary_enabled false);",
+    );
+    script.run(&[]).exits(0);
+    script.text = "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'one_page.parquet';
+         SELECT max(r) AS last FROM (SELECT row_number() OVER (ORDER BY s) AS r FROM t);"
+        .into();
+    script.run(&["--memory-limit", "16M"]).exits(0).prints("last\n100000\n");
+}
+
+#[test]
 fn the_next_run_sweeps_the_stage_and_spill_files_of_a_killed_one() {
     let mut script = Script::new(
         "COPY (SELECT value, repeat('x', 200) || value FROM range(100000000000) ORDER BY 2) TO 'out/big.csv';",

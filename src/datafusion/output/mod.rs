@@ -29,6 +29,7 @@
 //! # Ok(()) }
 //! ```
 
+mod compact;
 mod journal;
 mod overlay;
 mod paths;

@@ -1,15 +1,17 @@
 //! A failed statement leaves nothing behind, so some failures can be cured by running it again.
 
 use std::error::Error;
+use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::config::ConfigNonZeroUsize;
 use datafusion::execution::memory_pool::MemoryLimit;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::compact::CompactScans;
 use crate::SqlError;
 
 /// A query can be run again as long as its caller has seen no row.
@@ -69,6 +71,11 @@ impl Attempts {
         let parquet = &mut execution.parquet;
         parquet.allow_single_file_parallelism = false;
         parquet.max_row_group_size = (parquet.max_row_group_size / shrink / shrink).max(1024);
+
+        let mut rules = state.physical_optimizers().to_vec();
+        rules.insert(0, Arc::new(CompactScans));
+        let thrifty = SessionStateBuilder::new_from_existing(state.clone());
+        *state = thrifty.with_physical_optimizer_rules(rules).build();
     }
 }
 

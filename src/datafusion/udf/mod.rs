@@ -8,8 +8,7 @@ mod values;
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 
 use crate::functions::{SCALARS, Session, TABLES};
 use raising::KeepRaisesConditional;
@@ -20,11 +19,18 @@ pub(super) fn add_to(state: &mut SessionState, session: &Arc<Session>) -> Result
         let udtf = table::Udtf { function, session: session.clone() };
         state.register_udtf(function.name, Arc::new(udtf));
     }
-    let rule = KeepRaisesConditional;
-    if !state.analyzer().rules.iter().any(|known| known.name() == rule.name()) {
-        state.add_analyzer_rule(Arc::new(rule));
-    }
     Ok(())
+}
+
+/// A builder for `state` with [`KeepRaisesConditional`] among its rules.
+pub(super) fn with_rules(state: &SessionState) -> SessionStateBuilder {
+    let builder = SessionStateBuilder::new_from_existing(state.clone());
+    if state.analyzer().rules.iter().any(|known| known.name() == raising::NAME) {
+        return builder;
+    }
+    let mut optimizers = state.optimizers().to_vec();
+    optimizers.insert(0, Arc::new(KeepRaisesConditional));
+    builder.with_analyzer_rule(Arc::new(KeepRaisesConditional)).with_optimizer_rules(optimizers)
 }
 
 pub(super) fn add_scalars(

@@ -17,6 +17,8 @@ pub(super) struct Udf {
     function: &'static Scalar,
     session: Arc<Session>,
     signature: Signature,
+    /// The plan around this call has been restated for it, which must not be done twice.
+    pub is_placed: bool,
 }
 
 impl Udf {
@@ -24,12 +26,16 @@ impl Udf {
         // The number of arguments is checked in `return_type`, which can say it in one line.
         let any_arguments = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
         let signature = Signature::one_of(any_arguments, Volatility::Volatile);
-        Self { function, session: session.clone(), signature }
+        Self { function, session: session.clone(), signature, is_placed: false }
     }
 
     /// Another function, in the same session.
     pub fn sibling(&self, function: &'static Scalar) -> Self {
         Self::new(function, &self.session)
+    }
+
+    pub fn placed(&self) -> Self {
+        Self { is_placed: true, ..self.sibling(self.function) }
     }
 
     /// Whether one call answers for a whole batch. Others may have effects, one for each row.

@@ -9,6 +9,8 @@ mod lazy;
 mod subquery;
 mod values;
 
+use std::sync::Arc;
+
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
@@ -19,14 +21,14 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, WriteOp,
     ident, lit,
 };
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 
 use super::scalar::Udf;
 use crate::datafusion::search::{any_expression, holds};
-use lazy::{make_all_lazy, make_lazy, only_if};
+use lazy::{boolean, make_all_lazy, make_lazy, only_if};
 pub(super) use subquery::CARRIERS;
 
-const NAME: &str = "jobend_keep_raises_conditional";
+pub(super) const NAME: &str = "jobend_keep_raises_conditional";
 
 #[derive(Debug)]
 pub(super) struct KeepRaisesConditional;
@@ -51,20 +53,59 @@ impl AnalyzerRule for KeepRaisesConditional {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        if !any_expression(&plan, is_raise) {
-            return Ok(plan);
-        }
-        // A table's provider evaluates the filters of these itself, on the table's own columns.
-        let filters_must_stay = matches!(&plan, LogicalPlan::Dml(dml)
-            if matches!(dml.op, WriteOp::Delete | WriteOp::Update));
-        let plan = if filters_must_stay {
-            plan
-        } else {
-            plan.transform_up_with_subqueries(subquery::defer_in)?.data
-        };
-        let restate = |node| restate(node, filters_must_stay).map(Transformed::yes);
-        Ok(plan.transform_up_with_subqueries(restate)?.data)
+        Ok(restate_plan(plan)?.data)
     }
+}
+
+/// PREPARE optimizes a plan that has not been analyzed, and gives itself away by having no time.
+impl OptimizerRule for KeepRaisesConditional {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        match config.query_execution_start_time() {
+            None => restate_plan(plan),
+            Some(_) => Ok(Transformed::no(plan)),
+        }
+    }
+}
+
+fn restate_plan(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !any_expression(&plan, |expr| unplaced(expr).is_some()) {
+        return Ok(Transformed::no(plan));
+    }
+    // A table's provider evaluates the filters of these itself, on the table's own columns.
+    let filters_must_stay = matches!(&plan, LogicalPlan::Dml(dml)
+            if matches!(dml.op, WriteOp::Delete | WriteOp::Update));
+    let plan = if filters_must_stay {
+        plan
+    } else {
+        plan.transform_up_with_subqueries(subquery::defer_in)?.data
+    };
+    let restate = |node| restate(node, filters_must_stay).map(Transformed::yes);
+    let plan = plan.transform_up_with_subqueries(restate)?.data;
+    plan.transform_up_with_subqueries(|node| {
+        node.map_expressions(|it| it.transform_up(mark_placed))
+    })
+}
+
+fn unplaced(expr: &Expr) -> Option<&Udf> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    call.func.inner().downcast_ref::<Udf>().filter(|udf| is_raise(expr) && !udf.is_placed)
+}
+
+fn mark_placed(mut expr: Expr) -> Result<Transformed<Expr>> {
+    if let (Some(placed), Expr::ScalarFunction(call)) =
+        (unplaced(&expr).map(Udf::placed), &mut expr)
+    {
+        call.func = Arc::new(placed.into());
+    }
+    Ok(Transformed::yes(expr))
 }
 
 fn restate(node: LogicalPlan, filters_must_stay: bool) -> Result<LogicalPlan> {
@@ -93,9 +134,14 @@ fn rewrite_expressions(
     rewrite: impl Fn(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&node);
-    node.map_expressions(|expr| {
+    let rewrite = |expr| {
         let name = names.save(&expr);
         Ok(rewrite(expr)?.update_data(|expr| name.restore(expr)))
+    };
+    // An alias around a ROLLUP would hide it.
+    node.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(rewrite),
+        _ => rewrite(expr),
     })
 }
 
@@ -129,7 +175,10 @@ impl Condition {
             let term = make_all_lazy(term)?.data;
             if raises(&term) && !polls(&term) { &mut checks } else { &mut selections }.push(term);
         }
-        Ok(Self { selection: conjunction(selections), check: checks.into_iter().reduce(only_if) })
+        Ok(Self {
+            selection: conjunction(selections),
+            check: checks.into_iter().map(boolean).reduce(only_if),
+        })
     }
 
     fn in_order(self) -> Expr {
@@ -154,6 +203,13 @@ fn check_last(mut filter: Filter) -> Result<LogicalPlan> {
         {
             let rows = LogicalPlanBuilder::from(filter.input);
             fenced(selection.into_iter().try_fold(rows, LogicalPlanBuilder::filter)?, check)
+        }
+        // DataFusion cannot move a term that holds a subquery into a join's filter.
+        Condition { selection, check: Some(check) }
+            if is_correlated && holds(&check, |it| matches!(it, Expr::ScalarSubquery(_))) =>
+        {
+            filter.predicate = selection.into_iter().rfold(check, |check, rest| rest.and(check));
+            Ok(LogicalPlan::Filter(filter))
         }
         condition => {
             filter.predicate = condition.in_place();

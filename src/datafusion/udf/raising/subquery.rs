@@ -16,8 +16,9 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core::expr_fn::least;
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Case, Expr, Filter, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Subquery, lit,
+    Case, Expr, Filter, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Subquery, ident, lit,
 };
 
 use super::lazy::{boolean, first_true, make_all_lazy, only_if, only_value};
@@ -67,7 +68,12 @@ fn defer(expr: Expr) -> Result<Transformed<Expr>> {
         })
     };
     let Some(raise) = probes.raise else { return Ok(Transformed::no(expr)) };
-    let checks = probes.plans.into_iter().map(|probe| raise.call(vec![like_original(probe)]));
+    let faults: Vec<_> = probes.plans.into_iter().map(like_original).collect();
+    // Rows at fault could be more than the one allowed, and that error would come first.
+    let may_overflow = subquery.outer_ref_columns.is_empty() && quiet.max_rows() != Some(1);
+    let none_found = faults.iter().filter(|_| may_overflow).map(|fault| fault.clone().is_null());
+    let quiet = Arc::unwrap_or_clone(filtered(quiet.into(), none_found)?);
+    let checks = faults.into_iter().map(|fault| raise.call(vec![fault]));
     let passed = checks.reduce(only_if).map(|passed| (passed, like_original(quiet)));
     Ok(Transformed::yes(first_true(passed, None)))
 }
@@ -92,10 +98,17 @@ impl Probes {
         let input = Arc::new(if reads_table { input.clone() } else { self.take_from(input)? });
         if let LogicalPlan::Filter(filter) = node {
             let Condition { selection, check } = Condition::new(filter.predicate.clone())?;
-            let selected = filtered(input, selection)?;
-            let Some(check) = check else { return Ok(Arc::unwrap_or_clone(selected)) };
-            self.add(&selected, std::slice::from_ref(&check))?;
-            return Ok(Arc::unwrap_or_clone(filtered(selected, Some(silence(check)?.data))?));
+            match (selection.clone(), check.clone()) {
+                // DataFusion confuses the columns of two subqueries that have the same HAVING.
+                (Some(selection), Some(check)) if input.max_rows() == Some(1) => {
+                    self.add(&input, &[only_if(selection, check)])?;
+                }
+                (selection, check) => {
+                    self.add(&filtered(input.clone(), selection)?, check.as_slice())?
+                }
+            }
+            let passed = check.map(silence).transpose()?.map(|it| it.data);
+            return filtered(input, selection.into_iter().chain(passed)).map(Arc::unwrap_or_clone);
         }
         let node = rewrite_expressions(node.clone(), make_all_lazy)?.data;
         self.add(&input, &node.expressions())?;
@@ -106,12 +119,12 @@ impl Probes {
     fn add(&mut self, rows: &Arc<LogicalPlan>, expressions: &[Expr]) -> Result<()> {
         let faults: Vec<_> = expressions.iter().map(|it| self.fault(it)).collect::<Result<_>>()?;
         let Some(fault) = any_of(faults) else { return Ok(()) };
-        let probe = LogicalPlanBuilder::from(rows.clone());
+        let probe = LogicalPlanBuilder::from(rows.clone()).project([fault.alias("fault")])?;
         // An aggregate above another would lose the row that `count(*)` gives for no input.
         let probe = if rows.max_rows() == Some(1) {
-            probe.project([fault.alias("fault")])?
+            probe
         } else {
-            probe.aggregate(Vec::<Expr>::new(), [min(fault).alias("fault")])?
+            probe.aggregate(Vec::<Expr>::new(), [min(ident("fault"))])?
         };
         self.plans.push(probe.build()?);
         Ok(())
@@ -191,8 +204,11 @@ fn own_input(node: &LogicalPlan) -> Option<&LogicalPlan> {
     is_clause.then_some(input)
 }
 
-fn filtered(rows: Arc<LogicalPlan>, condition: Option<Expr>) -> Result<Arc<LogicalPlan>> {
-    let Some(condition) = condition else { return Ok(rows) };
+fn filtered(
+    rows: Arc<LogicalPlan>,
+    terms: impl IntoIterator<Item = Expr>,
+) -> Result<Arc<LogicalPlan>> {
+    let Some(condition) = conjunction(terms) else { return Ok(rows) };
     Ok(LogicalPlan::Filter(Filter::try_new(condition, rows)?).into())
 }
 

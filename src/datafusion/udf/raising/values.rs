@@ -9,12 +9,12 @@ use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, Valu
 
 use super::raises;
 
-const ROW: &str = "__jobend_row";
-
 pub(super) fn raise_when_run(mut rows: Values) -> Result<LogicalPlan> {
     if !rows.values.iter().flatten().any(raises) {
         return Ok(LogicalPlan::Values(rows));
     }
+    // DataFusion gives the columns such names again when it fills in parameters.
+    let row_number = format!("column{}", rows.schema.fields().len() + 1);
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (index, (table, field)) in rows.schema.iter().enumerate() {
         let null = lit(ScalarValue::try_from(field.data_type())?);
@@ -29,11 +29,11 @@ pub(super) fn raise_when_run(mut rows: Values) -> Result<LogicalPlan> {
         columns.push(if moved.is_empty() {
             column
         } else {
-            Expr::Case(Case::new(Some(ident(ROW).into()), moved, Some(column.into())))
+            Expr::Case(Case::new(Some(ident(&row_number).into()), moved, Some(column.into())))
                 .alias_qualified(table.cloned(), field.name())
         });
     }
-    fields.push((None, Arc::new(Field::new(ROW, DataType::Int64, false))));
+    fields.push((None, Arc::new(Field::new(row_number, DataType::Int64, false))));
     rows.values.iter_mut().zip(0_i64..).for_each(|(cells, row)| cells.push(lit(row)));
     rows.schema = DFSchema::new_with_metadata(fields, rows.schema.metadata().clone())?.into();
     LogicalPlanBuilder::from(LogicalPlan::Values(rows)).project(columns)?.build()
