@@ -94,6 +94,12 @@ def test_a_check_that_would_be_made_on_other_rows_is_refused(condition: str) -> 
         rows(guarded(), f"SELECT count(*) FROM range(10) WHERE {condition}")
 
 
+def test_a_check_in_the_select_list_sees_only_the_rows_that_a_join_keeps() -> None:
+    sql = """SELECT raise_error_if(a.value > 6, '75001', 'x')
+        FROM range(10) a JOIN range(2) b ON a.value = b.value"""
+    assert rows(guarded(), sql) == [(True,), (True,)]
+
+
 def test_a_call_has_its_effect_once_for_each_row_and_sqlite_sees_it() -> None:
     context = guarded()
     rows(context, "SELECT job_log('info', 'row ' || value) FROM range(3)")

@@ -151,6 +151,48 @@ def test_those_who_ask_for_partitions_get_them(way: str) -> None:
     assert [pa.Table.from_batches(part)["x"].to_pylist() for part in batches] == parts
 
 
+@pytest.mark.parametrize("way", ["frame", "cache", "create"])
+@pytest.mark.parametrize("check", ["true", "md5(x || '') <> ''"])
+def test_those_who_read_partitions_in_turn_get_the_rows_in_order(way: str, check: str) -> None:
+    context, batches = guarded(3), pa.table({"x": range(90_000)}).to_batches(1000)
+    context.register_record_batches("t", [batches[:30], batches[30:60], batches[60:]])
+    sql = f"SELECT x FROM t WHERE {check}"
+    frame = context.sql(sql).cache() if way == "cache" else context.sql(sql)
+    if way == "create":
+        context.sql(f"CREATE TABLE u AS {sql}")
+        frame = context.table("u")
+    assert pa.table(frame)["x"].to_pylist() == list(range(90_000))
+    for _ in range(20):
+        assert "| 0 |" in repr(frame)
+        assert not re.search(r"\b[36]0001\b", frame._repr_html_())
+
+
+def test_files_are_exported_in_their_order(tmp_path: Path) -> None:
+    for at in range(4):
+        pq.write_table(
+            pa.table({"x": range(at * 30_000, (at + 1) * 30_000)}), tmp_path / f"{at}.pq"
+        )
+    expected, actual = (
+        pa.table(context.read_parquet(tmp_path, file_extension=".pq"))
+        for context in (stock(4), guarded(4))
+    )
+    assert actual.equals(expected)
+
+
+def test_an_export_needs_no_memory_beside_a_sort_that_spills() -> None:
+    context = guarded(3, RuntimeEnvBuilder().with_greedy_memory_pool(24 << 20))
+    ranks = "SELECT row_number() OVER (ORDER BY value DESC) AS r FROM range(4000000)"
+    assert len(pa.table(context.sql(f"SELECT r + 1 FROM ({ranks}) WHERE r % 3 = 0"))) == 1_333_333
+
+
+def test_a_frame_that_has_failed_still_has_its_plan() -> None:
+    frame = guarded().sql("SELECT 1 / (value - 5) FROM range(10)")
+    before = frame.execution_plan().display_indent()
+    with pytest.raises(Exception, match="Divide by zero"):
+        frame.collect()
+    assert frame.execution_plan().display_indent() == before
+
+
 def test_slow_operators_share_a_scan_of_several_partitions_and_lose_no_row() -> None:
     context = guarded(3)
     batches = pa.table({"x": range(90_000)}).to_batches(1000)

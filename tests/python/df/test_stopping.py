@@ -177,3 +177,9 @@ def test_a_stop_gives_back_the_memory_and_the_spill_files(tmp_path: Path) -> Non
     # A hash join cannot spill, and this one needs most of the pool.
     sql = "SELECT count(*) FROM range(600000) a JOIN range(600000) b ON a.value * 9999 = b.value"
     assert rows(context, sql) == [(61,)]
+
+
+@pytest.mark.parametrize("name", ["filter that nothing passes", "grouping", "inner hash join"])
+def test_an_export_to_arrow_stops(name: str) -> None:
+    frame = guarded(3).sql(QUERIES[name])
+    assert stop(lambda: pa.table(frame)) < PROMPTLY

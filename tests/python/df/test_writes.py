@@ -65,6 +65,8 @@ def test_stopped_writes_to_memory_change_nothing() -> None:
         ("CREATE OR REPLACE TABLE T", "t"),
         ('-- nightly\ncreate /* or */ or replace\ttable public . "A ""b"""', '"A ""b"""'),
         ("CREATE OR REPLACE TABLE $name", "t"),
+        ("; /* a /* b */ c */ CREATE OR REPLACE TABLE 'My t'", '"My t"'),
+        ("CREATE OR REPLACE TABLE #t", '"#t"'),
     ],
 )
 def test_a_stopped_replacement_keeps_the_old_table(head: str, name: str) -> None:

@@ -45,11 +45,16 @@ def adapt() -> None:
                 # The frame has run. This makes the seal leave what it holds in the workshop.
                 plan.metrics()
                 plan = execution_plan(blank)
+                if not plan.children():
+                    # A seal that has failed holds nothing, so a copy of the frame is planned.
+                    plan = execution_plan(self.drop())
         return plan
 
     frame.explain, frame.execution_plan = explain_as_written, open_execution_plan
     for name in ("collect_partitioned", "execute_stream_partitioned"):
         setattr(frame, name, planning_for(Purpose.PARTITIONS)(getattr(frame, name)))
+    for name in ("__arrow_c_stream__", "__repr__", "_repr_html_", "cache"):
+        setattr(frame, name, planning_for(Purpose.SEQUENCE)(getattr(frame, name)))
 
 
 def _open_workshop() -> DataFrame:

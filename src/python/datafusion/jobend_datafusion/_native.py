@@ -31,6 +31,7 @@ class Purpose(enum.Enum):
     PARTITIONS = 1
     INSPECT = 2
     EXPLAIN = 3
+    SEQUENCE = 4
 
 
 # A capsule keeps a pointer to its name.

@@ -18,8 +18,9 @@ from datafusion import DataFrame, SessionContext, SQLOptions
 from . import _native
 from ._native import Purpose
 
-_GAP = r"(?:\s|--[^\n]*+|/\*.*?\*/)*+"
-_WORD = r'"(?:[^"]|"")*+"|`[^`]*+`|[\w$]++'
+# A comment may hold others.
+_GAP = r"(?:[\s;]|--[^\n]*+|/\*(?:/\*.*?\*/|(?!\*/).)*+\*/)*+"
+_WORD = r""""(?:[^"]|"")*+"|`[^`]*+`|'[^']*+'|[\w$#@]++"""
 _REPLACES = re.compile(
     _GAP.join(
         ["", "CREATE", "OR", "REPLACE", "(?:UNBOUNDED)?", "(?:EXTERNAL)?", r"(?:TABLE|VIEW)\b", ""]
@@ -49,7 +50,9 @@ def adapt() -> None:
 
         if not _native.is_guarded(self.session_id()):
             return run(options)
-        with _restoring(self, _replaced_table(self, query, named_params)):
+        replaced = _replaced_table(self, query, named_params)
+        # CREATE TABLE AS stores its rows partition by partition.
+        with _restoring(self, replaced), _native.planning_for(Purpose.SEQUENCE):
             frame = _unless_refused(self, run, options)
         return _explained(frame) if _EXPLAINS.match(query) else frame
 
@@ -83,7 +86,7 @@ def _replaced_table(context: SessionContext, query: str, names: Mapping[str, obj
     def quoted(word: str) -> str:
         if word[0] == '"':
             return word
-        if word[0] == "`":
+        if word[0] in "`'":
             return f'"{word[1:-1]}"'
         return word if context.enable_ident_normalization() else f'"{word}"'
 
@@ -110,4 +113,5 @@ def _explained(frame: DataFrame) -> DataFrame:
     """Explains at once, while it is known that this is what the plan is for."""
     runs = frame.logical_plan().display().startswith("Analyze")
     with _native.planning_for(Purpose.INSPECT if runs else Purpose.EXPLAIN):
-        return frame.cache()
+        # The frame's own `cache` would name another purpose.
+        return DataFrame(frame.df.cache())

@@ -22,6 +22,7 @@ mod write;
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::ffi::{Plan, Result};
 use crate::jobend::{Session, Statement};
@@ -41,7 +42,6 @@ const YIELDS_FOR_A_CHECK: usize = 16;
 const MOST_YIELDS_IN_A_ROW: usize = 80;
 
 /// What this thread makes plans for. The Python package has the same numbers.
-#[expect(dead_code, reason = "the Python package names them")]
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -53,30 +53,47 @@ pub enum Purpose {
     Inspect,
     /// Only to print it.
     Explain,
+    /// To run it for its rows, one partition after the other.
+    Sequence,
 }
 
 thread_local! {
     static PURPOSE: Cell<Purpose> = const { Cell::new(Purpose::Rows) };
 }
 
+/// How many threads want a [`Purpose::Sequence`]. One of DataFusion's may plan for them, so it goes
+/// for every thread that has no other purpose, to which it gives the same rows.
+static SEQUENCES: AtomicUsize = AtomicUsize::new(0);
+
 impl Purpose {
     fn current() -> Self {
-        PURPOSE.get()
+        match PURPOSE.get() {
+            Self::Rows if SEQUENCES.load(SeqCst) > 0 => Self::Sequence,
+            purpose => purpose,
+        }
     }
 
     /// Gives the one before.
     pub fn set(self) -> Self {
-        PURPOSE.replace(self)
+        let before = PURPOSE.replace(self);
+        SEQUENCES.fetch_add(usize::from(self == Self::Sequence), SeqCst);
+        SEQUENCES.fetch_sub(usize::from(before == Self::Sequence), SeqCst);
+        before
     }
 }
 
 /// Guards a finished plan, in place of any guard that it or its parts had.
 pub fn guard(plan: Plan, session: &Session) -> Result<Plan> {
-    let purpose = Purpose::current();
-    if purpose == Purpose::Explain {
+    if Purpose::current() == Purpose::Explain {
         return Ok(plan);
     }
     let root = Operator::read(plan, true)?;
+    let purpose = match Purpose::current() {
+        // An operator that spills leaves no memory for buffers.
+        Purpose::Sequence if root.any(&Operator::reorders) => Purpose::Rows,
+        Purpose::Sequence => Purpose::Partitions,
+        purpose => purpose,
+    };
     raising::refuse_stray_checks(&root)?;
     let writes = root.writes();
     let is_short = !writes && root.rows_read().is_some_and(|rows| rows <= SHORT_READ_ROWS);

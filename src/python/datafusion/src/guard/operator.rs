@@ -86,6 +86,11 @@ impl Operator {
         }
     }
 
+    /// Whether it sorts or hashes its rows.
+    pub fn reorders(&self) -> bool {
+        self.name == "SortExec" || self.plan.properties().is_keyed()
+    }
+
     /// Whether it may give any number of batches without reading one.
     pub fn multiplies(&self) -> bool {
         !self.inputs.is_empty() && self.name != RECURSION && !IN_STEP.contains(&&*self.name)

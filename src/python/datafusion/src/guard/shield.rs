@@ -53,9 +53,25 @@ impl Shield {
             Self::Pool(handout) => Box::new(Handout::next(&mut lock(handout), input, context)?),
             Self::Buffer => {
                 let buffer = stock.buffered(stock.deferred(input.clone())?)?;
-                Box::new(buffer.execute(partition, context)?)
+                Box::new(Late { unstarted: Some((buffer, partition, context)), stream: None })
             }
         })
+    }
+}
+
+/// Starts a buffer when it is first read. The partitions of a scan share its files, so one that
+/// started before its turn would take rows out of their order.
+struct Late {
+    unstarted: Option<(Plan, usize, TaskContext)>,
+    stream: Option<Stream>,
+}
+
+impl Batches for Late {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Result<Next> {
+        if let Some((buffer, partition, context)) = self.unstarted.take() {
+            self.stream = Some(buffer.execute(partition, context)?);
+        }
+        self.stream.as_mut().ok_or("the buffer did not start")?.poll_next(cx)
     }
 }
 
