@@ -52,7 +52,9 @@ def open_postgres(files: list[Path]) -> Peer:
         with tempfile.NamedTemporaryFile() as csv, connection.transaction():
             rows.write_csv(csv.name, header=False, use_tmp_file=False)
             connection.execute(f"CREATE TABLE {file.stem} ({columns})")
-            with connection.cursor().copy(f"COPY {file.stem} FROM STDIN (FORMAT csv, FREEZE)") as to:
+            with connection.cursor().copy(
+                f"COPY {file.stem} FROM STDIN (FORMAT csv, FREEZE)"
+            ) as to:
                 while block := csv.read(1 << 20):
                     to.write(block)
             connection.execute(f"ANALYZE {file.stem}")
