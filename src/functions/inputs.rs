@@ -15,7 +15,7 @@ impl Params {
         *lock(&job.local::<Self>().0) = params;
     }
 
-    #[cfg(feature = "datafusion")]
+    #[cfg(feature = "distributed")]
     pub fn all(job: &Job) -> BTreeMap<String, String> {
         lock(&job.local::<Self>().0).clone()
     }

@@ -1,18 +1,16 @@
 //! Which local files a statement reads.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::SessionConfig;
-
-use super::paths::resolve;
 
 /// In the configuration of a transaction's statements: the targets that it has staged.
-pub(super) struct Staged(pub Vec<PathBuf>);
+#[cfg(feature = "distributed")]
+pub(super) struct Staged(pub Vec<std::path::PathBuf>);
 
 /// The local files and folders that `plan` scans, also through views and subqueries.
 pub(crate) fn scanned(plan: &LogicalPlan) -> Result<Vec<ListingTableUrl>> {
@@ -34,12 +32,16 @@ pub(crate) fn scanned(plan: &LogicalPlan) -> Result<Vec<ListingTableUrl>> {
 }
 
 /// Whether `plan` reads what only its own transaction can see yet.
-pub(crate) fn reads_staged_files(plan: &LogicalPlan, config: &SessionConfig) -> Result<bool> {
+#[cfg(feature = "distributed")]
+pub(crate) fn reads_staged_files(
+    plan: &LogicalPlan,
+    config: &datafusion::prelude::SessionConfig,
+) -> Result<bool> {
     let Some(staged) = config.get_extension::<Staged>().filter(|staged| !staged.0.is_empty())
     else {
         return Ok(false);
     };
-    let mut read = scanned(plan)?.into_iter().map(|url| resolve(url.prefix()));
+    let mut read = scanned(plan)?.into_iter().map(|url| super::paths::resolve(url.prefix()));
     Ok(read.any(|path| staged.0.iter().any(|target| overlap(&path, target))))
 }
 

@@ -19,7 +19,7 @@ use futures::TryStreamExt;
 use super::journal::{publish, recover};
 use super::overlay::{Layer, Overlay, Stores};
 use super::paths::{At, resolve};
-use super::reads::{Staged, overlap};
+use super::reads::overlap;
 use super::retry::{Attempts, hold_back, may_need_another};
 use super::rewrites::{empty_file, keep_condition, keeping_old_table, overwrite_as_append};
 use super::stage::{Files, Stage};
@@ -195,9 +195,10 @@ impl Transaction {
     fn context_for(&self, writing: Weak<Stage>, attempts: &Attempts) -> Result<SessionContext> {
         let mut state = self.ctx.state();
         attempts.adjust(&mut state);
-        state
-            .config_mut()
-            .set_extension(Arc::new(Staged(self.targets().map(|it| it.path.clone()).collect())));
+        #[cfg(feature = "distributed")]
+        state.config_mut().set_extension(Arc::new(super::reads::Staged(
+            self.targets().map(|it| it.path.clone()).collect(),
+        )));
         let runtime = state.runtime_env();
         let disk = runtime.object_store(ObjectStoreUrl::local_filesystem())?;
         let stores = Stores {
