@@ -70,7 +70,10 @@ fn trial(program: &Program, template: &[u8], seed: u64) -> bool {
     } else {
         script.push(&endless);
     }
-    let mut replies = end_during(&mut host, &script, rng).into_iter();
+    let replies = end_during(&mut host, &script, rng);
+    let errors = script.iter().zip(&replies).filter(|(_, reply)| !reply.errors.is_empty());
+    let first_errors = format!("{:?}", errors.take(3).collect::<Vec<_>>());
+    let mut replies = replies.into_iter();
     replies.next_back().unwrap().fails();
 
     host.run(&format!("{ENDLESS} SELECT max(i) FROM n;")).was_interrupted();
@@ -84,7 +87,8 @@ fn trial(program: &Program, template: &[u8], seed: u64) -> bool {
         let replies: Vec<_> = replies.by_ref().take(unit.statements.len()).collect();
         let is_done = replies.iter().all(|reply| reply.errors.is_empty());
         let written = stored.number(&format!("SELECT count(*) FROM new WHERE x = {number}"));
-        let context = format!("{:?} gave {replies:?}", unit.statements);
+        let context =
+            format!("{:?} gave {replies:?}; the first errors: {first_errors}", unit.statements);
         assert_eq!(written, if is_done { unit.rows_written } else { 0 }, "rows stored: {context}");
         assert!(!is_done || replies[0].rows.len() == unit.rows_read, "short result: {context}");
         assert!(!has_stopped || written == 0, "a write after a stop: {context}");

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::cell::RefCell;
 use std::ptr::null_mut;
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Barrier};
@@ -373,4 +374,32 @@ fn connections_come_and_go_while_ends_arrive() {
     }
     drop(jobs);
     ender.join().unwrap();
+}
+
+/// SQLite rolls such a transaction back, but then opens an empty one in its place.
+#[test]
+fn an_end_in_the_middle_of_a_release_leaves_no_transaction_open() {
+    thread_local!(static READER: RefCell<Option<(Connection, Job)>> = const { RefCell::new(None) });
+    for rolls_back in [false, true] {
+        let (sandbox, job) = (Sandbox::new(), Job::new());
+        let open = || Connection::open(sandbox.path("test.db")).unwrap();
+        let (mut db, reader) = (open(), open());
+        db.execute_batch("CREATE TABLE t (x); INSERT INTO t VALUES ('old')").unwrap();
+        let session = jobend::sqlite::attach(&db, &job).unwrap();
+        reader.execute_batch("BEGIN; SELECT * FROM t").unwrap();
+        READER.set(Some((reader, job)));
+        // The commit waits for the reader, which places the end between the trace and commit hooks.
+        let end_meanwhile = |_| READER.take().is_some_and(|it| it.1.request_end(Mode::Controlled));
+        db.busy_handler(Some(end_meanwhile)).unwrap();
+
+        db.execute_batch("SAVEPOINT a; INSERT INTO t VALUES ('stopped')").unwrap();
+        assert_eq!(state(db.execute_batch("RELEASE a")), ENDED);
+        if rolls_back {
+            db.execute_batch("ROLLBACK").unwrap();
+        }
+        session.cleanup();
+        db.execute_batch("INSERT INTO t VALUES ('saved')").unwrap();
+        let stored = open().query_row("SELECT group_concat(x) FROM t", [], |row| row.get(0));
+        assert_eq!(stored, Ok("old,saved".to_owned()));
+    }
 }

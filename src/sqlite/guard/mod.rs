@@ -64,7 +64,9 @@ pub(super) struct Guard {
     transaction: Transaction,
     /// Whether a commit has been let through since that statement started.
     committed: Flag,
-    /// Whether it has halted, which only a host without a progress handler says.
+    /// Whether one has been vetoed.
+    vetoed: Flag,
+    /// Whether that statement has halted, which only a host without a progress handler says.
     halted: Flag,
     /// Whether the fields below, or the transaction, hold anything from an end.
     alert: Flag,
@@ -101,6 +103,7 @@ impl Guard {
             current: 0.into(),
             transaction: Transaction::default(),
             committed: Flag::default(),
+            vetoed: Flag::default(),
             alert: Flag::default(),
             traced: Flag::default(),
             late: Flag::default(),
@@ -153,6 +156,7 @@ impl Guard {
         let vetoes = !self.is_at_rest() && self.bars_writes() && !self.spares_blob(db);
         let is_held = !vetoes && self.session.holds_commit();
         if vetoes {
+            self.vetoed.set(true);
             self.note_stop(Means::Veto);
         } else if !is_held {
             self.committed.set(true);

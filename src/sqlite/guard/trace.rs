@@ -24,6 +24,9 @@ impl Guard {
     #[inline]
     pub(super) fn note_start(&self, db: Db<'_>, statement: Statement<'_>, sql: Sql<'_>) {
         self.claim_thread();
+        if self.vetoed.get() {
+            self.close_vetoed_release(db, sql.clone());
+        }
         self.waits.note_start(db);
         reclaim::if_due();
         self.committed.set(false);
@@ -45,6 +48,16 @@ impl Guard {
             self.transaction.follow(verb, in_transaction);
         } else {
             self.admit(db, statement, verb);
+        }
+    }
+
+    /// When a RELEASE is vetoed, SQLite rolls back and then stays in an empty transaction. The host's
+    /// next writes would go into that, and be lost without an error.
+    #[cold]
+    fn close_vetoed_release(&self, db: Db<'_>, next: Sql<'_>) {
+        self.vetoed.set(false);
+        if db.in_transaction() && Verb::of(next) != Verb::Rollback {
+            db.roll_back();
         }
     }
 
