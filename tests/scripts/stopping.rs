@@ -47,6 +47,10 @@ fn a_stopped_block_keeps_the_old_table_and_its_rows() {
 
 #[test]
 fn term_int_and_hup_each_end_the_job_once() {
+    // Under nohup, the children would inherit an ignored SIGHUP.
+    #[allow(unsafe_code)]
+    // SAFETY: no handler is installed.
+    let _ = unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
     for (signal, name) in
         [(Signal::TERM, "SIGTERM"), (Signal::INT, "SIGINT"), (Signal::HUP, "SIGHUP")]
     {
