@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::job_args::parse_limit;
 use super::report::Failure;
 use crate::script::{EngineKind, Options};
-
-/// Below this not even one batch of wide rows fits.
-const LEAST_MEMORY: usize = 8 << 20;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -53,9 +51,4 @@ impl Flags {
     fn add_workers(&self, _: &mut Options) -> Result<(), Failure> {
         Err(super::worker::not_compiled_in())
     }
-}
-
-pub(super) fn parse_limit(text: &str) -> Result<usize, String> {
-    let bytes = usize::try_from(super::job_args::parse_size(text)?).unwrap_or(usize::MAX);
-    if bytes < LEAST_MEMORY { Err("give 8M or more, such as 512M or 2G".into()) } else { Ok(bytes) }
 }

@@ -127,8 +127,16 @@ fn scheduled_key(name: &str) -> Result<Option<String>, Failure> {
     Ok(None)
 }
 
+/// Reads DataFusion's `--memory-limit`.
+pub(super) fn parse_limit(text: &str) -> Result<usize, String> {
+    // Below this not even one batch of wide rows fits.
+    const LEAST: usize = 8 << 20;
+    let bytes = usize::try_from(parse_size(text)?).unwrap_or(usize::MAX);
+    if bytes < LEAST { Err("give 8M or more, such as 512M or 2G".into()) } else { Ok(bytes) }
+}
+
 /// Reads `512M`, `8G` or `8GiB`. All units are powers of 1024.
-pub(super) fn parse_size(text: &str) -> Result<u64, String> {
+fn parse_size(text: &str) -> Result<u64, String> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) =
         lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));

@@ -54,7 +54,7 @@ impl ScriptArgs {
         if self.script.as_os_str() == "-" && std::io::IsTerminal::is_terminal(&std::io::stdin()) {
             return Err(Failure::refused("name a script, or pipe one in"));
         }
-        Ok(Script::load(&self.script, self.engine, self.single_transaction)?)
+        Ok(self.engine.load(&self.script, self.single_transaction)?)
     }
 
     /// For a script that is not run for real, and so has no key for `job_param('key')`.

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::datafusion::parse_limit;
+use super::job_args::parse_limit;
 #[cfg(not(feature = "distributed"))]
 use super::report::Failure;
 use super::report::parse_duration;

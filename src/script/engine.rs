@@ -1,70 +1,13 @@
 //! What the runner needs of a SQL engine.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, Header, Record, RunLock};
 use super::console::Sink;
-use super::sqlite::{self, Sqlite};
-use super::text::{Items, Source, Statement};
-use super::{Error, Finding, Options, Script, Step};
-use crate::end::Job;
+use super::text::Statement;
+use super::{Error, Script, Step};
 use crate::functions::Session;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum EngineKind {
-    #[default]
-    Sqlite,
-    Datafusion,
-}
-
-impl EngineKind {
-    /// Cuts a file into statements, directives and dot commands.
-    pub(super) fn split(self, source: &Source) -> Result<Items, Error> {
-        match self {
-            Self::Sqlite => Ok(sqlite::split(source)),
-            #[cfg(feature = "datafusion")]
-            Self::Datafusion => super::datafusion::split(source),
-            #[cfg(not(feature = "datafusion"))]
-            Self::Datafusion => Err(not_compiled_in()),
-        }
-    }
-
-    /// What would fail, or be unsafe to stop or repeat. Runs nothing.
-    pub(super) fn inspect(self, script: &Script, options: &Options) -> Result<Vec<Finding>, Error> {
-        match self {
-            Self::Sqlite => sqlite::inspect(script, options),
-            #[cfg(feature = "datafusion")]
-            Self::Datafusion => super::datafusion::inspect(script, options),
-            #[cfg(not(feature = "datafusion"))]
-            Self::Datafusion => Err(not_compiled_in()),
-        }
-    }
-
-    /// Makes a session, takes the run lock, and refuses what it can before anything runs.
-    pub(super) fn open(
-        self,
-        script: &Script,
-        options: &Options,
-        job: &Job,
-    ) -> Result<Box<dyn Engine>, Error> {
-        match self {
-            Self::Sqlite => Ok(Box::new(Sqlite::open(script, options, job)?)),
-            #[cfg(feature = "datafusion")]
-            Self::Datafusion => {
-                Ok(Box::new(super::datafusion::DataFusion::open(script, options, job)?))
-            }
-            #[cfg(not(feature = "datafusion"))]
-            Self::Datafusion => Err(not_compiled_in()),
-        }
-    }
-}
-
-#[cfg(not(feature = "datafusion"))]
-fn not_compiled_in() -> Error {
-    Error::refused(
-        "this jobend was built without DataFusion: install it with `--features datafusion`",
-    )
-}
 
 /// One session, for one pass over a script.
 ///
@@ -72,7 +15,7 @@ fn not_compiled_in() -> Error {
 /// on every statement and then `replayed`, and after the last of them `verify`. Each further step
 /// is `begin`, `execute` for every statement, and `commit` or `rollback`. Last comes `finish`,
 /// or `suspend` and perhaps the `on end` step.
-pub(super) trait Engine {
+pub(super) trait Engine: Any {
     fn session(&self) -> &Arc<Session>;
 
     /// The job's unfinished checkpoints, and that of `key` even if it is finished.
@@ -123,9 +66,4 @@ pub(super) trait Engine {
 
     /// Whether the run has left a mark that running it again would leave twice.
     fn has_checkpoint(&self, header: &Header) -> bool;
-
-    /// Chunks and dot commands are SQLite's alone.
-    fn sqlite(&mut self) -> Result<&mut Sqlite, Error> {
-        Err(Error::failed("this needs the SQLite engine"))
-    }
 }

@@ -13,9 +13,13 @@ pub(crate) mod steps;
 pub(crate) use error::{Error, Kind, Place};
 
 #[cfg(feature = "cli")]
+mod check;
+#[cfg(feature = "cli")]
 mod console;
 #[cfg(all(feature = "cli", feature = "datafusion"))]
 mod datafusion;
+#[cfg(feature = "cli")]
+mod dispatch;
 #[cfg(feature = "cli")]
 mod engine;
 #[cfg(feature = "cli")]
@@ -37,11 +41,11 @@ mod text;
 
 #[cfg(feature = "cli")]
 pub(crate) use {
-    console::{Format, defuse},
-    engine::EngineKind,
+    check::check,
+    console::defuse,
     event::{Event, Observer},
-    finding::{Finding, check},
-    options::Options,
+    finding::Finding,
+    options::{EngineKind, Format, Options},
     plan::{Script, Step},
     runner::{Receipt, run},
     shell::wait_for_child,

@@ -5,8 +5,23 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Format;
 use super::checkpoint::Unfinished;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum EngineKind {
+    #[default]
+    Sqlite,
+    Datafusion,
+}
+
+/// How results go to standard output, unless the script says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {

@@ -31,6 +31,8 @@ pub use guard::is_shell;
 use guard::{Guard, Host, install};
 pub(crate) use guard::{explain, report_once};
 use raw::Db;
+#[cfg(feature = "cli")]
+pub(crate) use raw::is_keyword;
 
 /// Adds the SQL functions and the guard to a connection, for the job that is this process.
 ///

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::render::{defuse, put_hex};
+use super::escape::{defuse, put_hex};
 use super::{Cell, Mode, Style};
 
 /// The widths come from this many rows, so that memory does not grow with the result.

@@ -1,5 +1,6 @@
 //! Where results go and how they look: `--format`, `.mode`, `.headers`, `.separator`, `.output`.
 
+mod escape;
 mod grid;
 mod render;
 mod staged;
@@ -10,10 +11,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+pub(crate) use escape::defuse;
 use render::Renderer;
-pub(crate) use render::defuse;
 use staged::Staged;
-pub(crate) use style::Format;
 pub(super) use style::Style;
 
 use super::checkpoint::{Files, Record, cannot_resume};

@@ -1,12 +1,11 @@
 //! Prints one result in a style. A result that is cut short is left without its closing line.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
+use super::escape::{defuse, identifier, put_hex};
 use super::grid::Grid;
 use super::{Cell, Mode, Sink, Style, cannot_write};
 use crate::script::Error;
-use crate::script::checkpoint::table::quote;
 
 pub(super) struct Renderer<'a> {
     style: &'a Style,
@@ -163,35 +162,11 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// Spells out the control characters that are not `harmless`, so that data cannot drive a terminal.
-pub(crate) fn defuse(bytes: &[u8], harmless: fn(char) -> bool) -> String {
-    let mut shown = String::with_capacity(bytes.len());
-    for c in String::from_utf8_lossy(bytes).chars() {
-        if c.is_control() && !harmless(c) {
-            shown.extend(c.escape_default())
-        } else {
-            shown.push(c)
-        }
-    }
-    shown
-}
-
-pub(super) fn put_hex(line: &mut Vec<u8>, bytes: &[u8]) {
-    let digits = |byte: &u8| [byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[half as usize]);
-    line.extend(b"X'");
-    line.extend(bytes.iter().flat_map(digits));
-    line.push(b'\'');
-}
-
 fn start_of_insert(table: &str, style: &Style, names: &[String]) -> String {
     let names: Vec<_> = names.iter().map(|name| identifier(name)).collect();
     let list =
         if style.headers == Some(true) { format!("({})", names.join(",")) } else { String::new() };
     format!("INSERT INTO {}{list} VALUES(", identifier(table))
-}
-
-fn identifier(name: &str) -> Cow<'_, str> {
-    if crate::script::sqlite::is_bare_name(name) { name.into() } else { quote(name).into() }
 }
 
 fn put_quoted(line: &mut Vec<u8>, text: &[u8], quote: u8) {

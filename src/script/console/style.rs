@@ -1,15 +1,7 @@
 //! The settings that decide how results look, and how `.import` reads.
 
+use crate::script::Format;
 use crate::script::text::{Command, Mode};
-
-/// How results go to standard output, unless the script says otherwise.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Format {
-    #[default]
-    Table,
-    Csv,
-    Json,
-}
 
 #[derive(Clone, Debug)]
 pub(in crate::script) struct Style {

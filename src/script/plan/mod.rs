@@ -3,7 +3,6 @@
 mod planner;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -15,6 +14,7 @@ use planner::Planner;
 /// A script that has been read through once and found fit to run.
 pub(crate) struct Script {
     files: Files,
+    engine: EngineKind,
     pub steps: Vec<Step>,
     pub(super) on_end: Option<(Step, Vec<Item>)>,
     /// Where each required parameter is first used.
@@ -118,9 +118,11 @@ impl Step {
 }
 
 impl Script {
-    /// Reads the script at `path`, or on standard input for `-`.
-    pub fn load(path: &Path, engine: EngineKind, single_transaction: bool) -> Result<Self, Error> {
-        let files = Files::open(path, engine)?;
+    pub(super) fn plan(
+        files: Files,
+        engine: EngineKind,
+        single_transaction: bool,
+    ) -> Result<Self, Error> {
         let mut planner = Planner::new(single_transaction);
         for item in files.items()? {
             let item = item?;
@@ -132,11 +134,20 @@ impl Script {
         if let (Some(step), EngineKind::Datafusion) = (chunked, engine) {
             return Err(Error::refused("chunks need the SQLite engine").at(&step.place));
         }
-        Ok(Self { files, steps, on_end, params, attached, has_rollback, single_transaction })
+        Ok(Self {
+            files,
+            engine,
+            steps,
+            on_end,
+            params,
+            attached,
+            has_rollback,
+            single_transaction,
+        })
     }
 
     pub fn engine(&self) -> EngineKind {
-        self.files.engine
+        self.engine
     }
 
     pub(super) fn writes(&self) -> bool {

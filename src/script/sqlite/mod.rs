@@ -31,7 +31,6 @@ pub(crate) use advice::written_on_end;
 pub(super) use chunk::Chunker;
 pub(crate) use files::{copy_database, locate};
 pub(crate) use raw::configure_library;
-pub(super) use raw::is_bare_name;
 pub(super) use replay::has_temp_objects;
 pub(super) use split::split;
 pub(crate) use stored::tally_rows;
@@ -207,9 +206,5 @@ impl Engine for Sqlite {
 
     fn has_checkpoint(&self, header: &Header) -> bool {
         self.store.home(header).is_some()
-    }
-
-    fn sqlite(&mut self) -> Result<&mut Sqlite, Error> {
-        Ok(self)
     }
 }

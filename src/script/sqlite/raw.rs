@@ -22,16 +22,6 @@ pub(super) fn is_complete(sql: &str) -> bool {
     CString::new(sql).is_ok_and(|sql| unsafe { ffi::sqlite3_complete(sql.as_ptr()) } != 0)
 }
 
-/// Whether `name` needs no quotes.
-pub(in crate::script) fn is_bare_name(name: &str) -> bool {
-    let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    // SAFETY: the length is that of the string, or less.
-    let is_keyword =
-        unsafe { ffi::sqlite3_keyword_check(name.as_ptr().cast(), name.len().min(99) as c_int) }
-            != 0;
-    is_word && !is_keyword && name.starts_with(|c: char| !c.is_ascii_digit())
-}
-
 pub(super) fn set_last_insert_rowid(connection: &Connection, rowid: i64) {
     // SAFETY: the handle is open for as long as the borrow.
     unsafe { ffi::sqlite3_set_last_insert_rowid(connection.handle(), rowid) }

@@ -15,6 +15,8 @@ pub(super) use source::{LONGEST_LINE, Lines, Source};
 use super::{Error, Place};
 
 pub(super) type Items = Box<dyn Iterator<Item = Result<Item, Error>>>;
+/// Cuts a file into statements, directives and dot commands, by the rules of one engine.
+pub(super) type Split = fn(&Source) -> Result<Items, Error>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Item {

@@ -4,25 +4,25 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Body, Command, Item, Items, Output, Source};
-use crate::script::{EngineKind, Error, Place};
+use super::{Body, Command, Item, Items, Output, Source, Split};
+use crate::script::{Error, Place};
 
 const DEEPEST_READ: usize = 25;
 
 /// A script and the files that it reads, each opened once so that every pass sees the same text.
 pub(in crate::script) struct Files {
-    pub engine: EngineKind,
+    split: Split,
     main: Source,
     included: RefCell<HashMap<String, Source>>,
 }
 
 impl Files {
-    pub fn open(path: &Path, engine: EngineKind) -> Result<Self, Error> {
-        Ok(Self { engine, main: Source::open(path)?, included: RefCell::default() })
+    pub fn open(path: &Path, split: Split) -> Result<Self, Error> {
+        Ok(Self { split, main: Source::open(path)?, included: RefCell::default() })
     }
 
     pub fn items(&self) -> Result<Reader<'_>, Error> {
-        let open = vec![self.engine.split(&self.main)?];
+        let open = vec![(self.split)(&self.main)?];
         Ok(Reader { files: self, open, once: Once::No, written: Vec::new(), ran_program: false })
     }
 }
@@ -132,7 +132,7 @@ impl Reader<'_> {
         {
             return Err(made_here());
         }
-        self.open.push(self.files.engine.split(source)?);
+        self.open.push((self.files.split)(source)?);
         Ok(())
     }
 }

@@ -26,6 +26,12 @@ pub(super) use hooks::Hooks;
 pub(super) use sleep::wrap_sleep;
 pub(super) use tables::create_tables;
 
+#[cfg(feature = "cli")]
+pub(crate) fn is_keyword(name: &str) -> bool {
+    // SAFETY: the length is that of the string, or less.
+    unsafe { ffi::sqlite3_keyword_check(name.as_ptr().cast(), name.len().min(99) as c_int) != 0 }
+}
+
 /// Makes an error of a panic, which must not reach the host.
 fn contained<T>(work: impl FnOnce() -> Result<T, SqlError>) -> Result<T, SqlError> {
     let bug = |_| Err(SqlError::new(SqlState::SYSTEM_ERROR, "jobend has panicked"));
