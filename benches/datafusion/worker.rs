@@ -59,12 +59,15 @@ fn sqlite(options: &Options, is_guarded: bool) -> Result {
     if is_guarded {
         jobend::sqlite::attach(&db, &job)?;
     }
-    let run = |sql: &str| match db.prepare(sql)?.query_map([], |_| Ok(()))?.find_map(|it| it.err())
-    {
-        Some(error) if error.sqlite_error_code() != Some(ErrorCode::OperationInterrupted) => {
-            Err(error.into())
+    let run = |sql: &str| {
+        // SQLite takes no OFFSET without a LIMIT.
+        let mut query = db.prepare(&sql.replace(" OFFSET ", " LIMIT -1 OFFSET "))?;
+        match query.query_map([], |_| Ok(()))?.find_map(|it| it.err()) {
+            Some(error) if error.sqlite_error_code() != Some(ErrorCode::OperationInterrupted) => {
+                Err(error.into())
+            }
+            _ => Ok(()),
         }
-        _ => Ok(()),
     };
     let handle = db.get_interrupt_handle();
     answer(&job, run, || {
