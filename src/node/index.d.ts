@@ -1,11 +1,12 @@
-/** What jobend needs of a better-sqlite3 database. */
-export interface Database {
-  readonly open: boolean;
-  readonly inTransaction: boolean;
+/** What jobend needs of a database of better-sqlite3 or `node:sqlite`. */
+export type Database = {
   loadExtension(path: string): unknown;
   exec(sql: string): unknown;
-  prepare(sql: string): { pluck(): { safeIntegers(on: boolean): { get(): unknown } } };
-}
+  prepare(sql: string): { get(): unknown };
+} & (
+  | { readonly open: boolean; readonly inTransaction: boolean }
+  | { readonly isOpen: boolean; readonly isTransaction: boolean }
+);
 
 /** An error that `raise_error` or another of jobend's functions raised. */
 export class SqlError extends Error {
@@ -26,7 +27,7 @@ export class JobEnded extends SqlError {
 /** The path of the SQLite extension. */
 export function getLoadablePath(): string;
 
-/** Adds the SQL functions and the guard to a database. */
+/** Adds the SQL functions and the guard to a database. `node:sqlite` needs `allowExtension`. */
 export function load<T extends Database>(db: T): T;
 
 /**

@@ -9,7 +9,7 @@ const JOB_ENDED = "38E00";
 const ENDED = 75;
 const MARKER = /SQLSTATE ([0-9A-Z]{5}): /;
 /** What SQLite reports when the guard stops a statement, cuts a lock wait or vetoes a commit. */
-const GUARD_CODES = ["SQLITE_INTERRUPT", "SQLITE_BUSY", "SQLITE_CONSTRAINT_COMMITHOOK"];
+const GUARD_CODES = { SQLITE_INTERRUPT: 9, SQLITE_BUSY: 5, SQLITE_CONSTRAINT_COMMITHOOK: 531 };
 
 class SqlError extends Error {
   name = "SqlError";
@@ -46,18 +46,29 @@ function load(db) {
   return db;
 }
 
-/** @param {Database} db @param {string} expression */
+/** @param {Database} db */
+function isOpen(db) {
+  return "isOpen" in db ? db.isOpen : db.open;
+}
+
+/** The database's options decide whether a row is an array, and an integer a BigInt.
+ * @param {Database} db @param {string} expression @returns {unknown} */
 function value(db, expression) {
-  return db.prepare(`SELECT ${expression}`).pluck().safeIntegers(false).get();
+  return Object.values(Object(db.prepare(`SELECT ${expression}`).get()))[0];
+}
+
+/** better-sqlite3 names SQLite's code, and node:sqlite gives its number.
+ * @param {Error & { code?: unknown, errcode?: unknown }} error */
+function mayBeGuard({ code, errcode }) {
+  return Object.entries(GUARD_CODES).some(([name, number]) => code === name || errcode === number);
 }
 
 /** @param {Database} db @param {unknown} error */
 function translate(db, error) {
   if (!(error instanceof Error) || error instanceof SqlError) return error;
   const marked = MARKER.exec(error.message)?.[1];
-  const mayBeGuard = "code" in error && GUARD_CODES.includes(String(error.code));
-  const sqlstate = marked ?? (mayBeGuard && db.open ? value(db, "job_sqlstate()") : null);
-  const reason = sqlstate === JOB_ENDED && db.open ? value(db, "job_end_reason()") : null;
+  const sqlstate = marked ?? (mayBeGuard(error) && isOpen(db) ? value(db, "job_sqlstate()") : null);
+  const reason = sqlstate === JOB_ENDED && isOpen(db) ? value(db, "job_end_reason()") : null;
   if (typeof reason === "string") {
     const stop = () => `SQLSTATE ${JOB_ENDED}: ${value(db, "job_end_mode()")} end requested (${reason})`;
     return new JobEnded(marked ? error.message : stop(), reason, error);
@@ -84,7 +95,7 @@ function run(db, work) {
   /** Work that has caught its stop did not finish. @template R @param {R} result */
   const finish = (result) => {
     const wasStopped = `CASE job_sqlstate() WHEN '${JOB_ENDED}' THEN is_job_ending() END`;
-    if (db.open && value(db, wasStopped)) process.exitCode = ENDED;
+    if (isOpen(db) && value(db, wasStopped)) process.exitCode = ENDED;
     return result;
   };
   try {
@@ -97,9 +108,10 @@ function run(db, work) {
 
 /** @param {Database} db */
 function cleanup(db) {
-  // better-sqlite3 sends no ROLLBACK for a transaction that SQLite has rolled back by itself.
-  if (!db.inTransaction) db.exec("BEGIN; ROLLBACK");
-  return value(db, "job_cleanup()") === 1;
+  // Callers send no ROLLBACK for a transaction that SQLite has rolled back by itself.
+  const inTransaction = "isTransaction" in db ? db.isTransaction : db.inTransaction;
+  if (!inTransaction) db.exec("BEGIN; ROLLBACK");
+  return Boolean(value(db, "job_cleanup()"));
 }
 
 module.exports = { JobEnded, SqlError, cleanup, getLoadablePath, load, run, translate };

@@ -5,7 +5,7 @@ use crate::transactions::{copy_then_drop, delete_then_refill};
 
 fn hooks_of(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::Node => &[],
+        Kind::Node | Kind::NodeSqlite => &[],
         Kind::Shell | Kind::Python => &["progress", "trace"],
         Kind::Apsw | Kind::Linked | Kind::Loaded => &["progress", "trace", "commit"],
     }

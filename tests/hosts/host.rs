@@ -47,7 +47,10 @@ pub enum Kind {
     Shell,
     Python,
     Apsw,
+    /// better-sqlite3.
     Node,
+    /// Node's own `node:sqlite`.
+    NodeSqlite,
     /// rusqlite, with `jobend::sqlite::register`.
     Linked,
     /// rusqlite, with the extension.
@@ -67,7 +70,15 @@ pub fn programs() -> Vec<Program> {
     let program = |line: &str| {
         let (name, path) =
             line.split_once('=').map_or((line, None), |(name, path)| (name, Some(path)));
-        let kinds = [Kind::Shell, Kind::Python, Kind::Apsw, Kind::Node, Kind::Linked, Kind::Loaded];
+        let kinds = [
+            Kind::Shell,
+            Kind::Python,
+            Kind::Apsw,
+            Kind::Node,
+            Kind::NodeSqlite,
+            Kind::Linked,
+            Kind::Loaded,
+        ];
         let kind = kinds.into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(name));
         Program { kind: kind.expect("a kind of host"), path: path.map(Into::into) }
     };
@@ -124,7 +135,8 @@ impl Program {
             }
             Kind::Python => command.args(["-u", &driver("python.py"), "sqlite3"]),
             Kind::Apsw => command.args(["-u", &driver("python.py"), "apsw"]),
-            Kind::Node => command.arg(driver("node.js")),
+            Kind::Node => command.args([&driver("node.js"), "better-sqlite3"]),
+            Kind::NodeSqlite => command.args([&driver("node.js"), "node:sqlite"]),
             Kind::Linked | Kind::Loaded => {
                 command.args(["--exact", "serve", "--ignored", "--nocapture"])
             }

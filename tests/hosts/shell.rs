@@ -7,7 +7,8 @@ use crate::support::extension::EXTENSION;
 use crate::support::process::{Finished, Running, Sandbox, Signal};
 use crate::transactions::endless_insert;
 
-const NOT_THE_SHELL: &[Kind] = &[Kind::Python, Kind::Apsw, Kind::Node, Kind::Linked, Kind::Loaded];
+const NOT_THE_SHELL: &[Kind] =
+    &[Kind::Python, Kind::Apsw, Kind::Node, Kind::NodeSqlite, Kind::Linked, Kind::Loaded];
 
 fn run_script(program: &Program, sandbox: &Sandbox, script: &str) -> Finished {
     let mut shell = Running::spawn(&mut program.command(sandbox));

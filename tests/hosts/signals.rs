@@ -79,7 +79,7 @@ fn end_job_never_makes_a_host_exit() {
 
 #[test]
 fn a_forked_child_dies_at_once() {
-    for_hosts_but(&[Kind::Shell, Kind::Node], |program| {
+    for_hosts_but(&[Kind::Shell, Kind::Node, Kind::NodeSqlite], |program| {
         let mut host = program.listening();
         let fork = host.run(".fork");
         assert_eq!(fork.rows.last(), Some(&libc::SIGTERM.to_string()));

@@ -4,17 +4,23 @@ const assert = require("node:assert/strict");
 const { spawn } = require("node:child_process");
 const { once } = require("node:events");
 const { test } = require("node:test");
-const Database = require("better-sqlite3");
 const jobend = require("jobend");
 
 const ENDLESS = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i <> 5000 OR announce())
   SELECT max(i) FROM n`;
 
+/** Opens a database with the driver that `DRIVER` names. */
+function open({ bigInts = false } = {}) {
+  const driver = require(process.env.DRIVER);
+  if (driver.Database) return new driver.Database(":memory:", { allowExtension: true, readBigInts: bigInts });
+  return driver(":memory:").defaultSafeIntegers(bigInts);
+}
+
 /** Runs `program(db, jobend, ENDLESS)` in a child, and sends SIGTERM once its SQL is under way. */
-async function terminate(program) {
+async function terminate(program, options = {}) {
   const source = `
     const jobend = require("jobend");
-    const db = jobend.load(new (require("better-sqlite3"))(":memory:"));
+    const db = jobend.load((${open})(${JSON.stringify(options)}));
     db.function("announce", () => require("node:fs").writeSync(1, "running\\n"));
     db.exec("CREATE TABLE t (x); INSERT INTO t VALUES ('old')");
     (${program})(db, jobend, ${JSON.stringify(ENDLESS)});`;
@@ -28,12 +34,13 @@ async function terminate(program) {
 test("SIGTERM rolls a transaction back, and the clean-up writes", async () => {
   const { code, lines } = await terminate((db, jobend, endless) => {
     try {
-      jobend.run(db, db.transaction(() => db.exec(`DELETE FROM t; INSERT INTO t ${endless}`)));
+      const refill = `DELETE FROM t; INSERT INTO t ${endless}`;
+      jobend.run(db, db.transaction?.(() => db.exec(refill)) ?? (() => db.exec(`BEGIN; ${refill}; COMMIT`)));
     } catch (error) {
       console.log(error instanceof jobend.JobEnded, error.sqlstate, error.reason);
       jobend.cleanup(db);
       db.exec("INSERT INTO t VALUES ('saved')");
-      console.log(db.prepare("SELECT x FROM t").pluck().all().join());
+      console.log(db.prepare("SELECT x FROM t").all().map(({ x }) => x).join());
     }
   });
   assert.deepEqual(lines, ["true 38E00 signal", "old,saved"]);
@@ -50,7 +57,7 @@ test("async work is translated too", async () => {
 });
 
 test("only a pending end makes a JobEnded", () => {
-  const db = new Database(":memory:");
+  const db = open();
   db.loadExtension(jobend.getLoadablePath());
   const failure = (sql) => {
     try {
@@ -62,7 +69,7 @@ test("only a pending end makes a JobEnded", () => {
   };
   assert.deepEqual(failure("SELECT raise_error('75001', 'short')"), ["SqlError", "75001"]);
   assert.deepEqual(failure("SELECT raise_error('38E00', 'mine')"), ["SqlError", "38E00"]);
-  assert.deepEqual(failure("SELECT missing"), ["SqliteError", undefined]);
+  assert.deepEqual(failure("SELECT missing"), [process.env.DRIVER === "node:sqlite" ? "Error" : "SqliteError", undefined]);
   assert.equal(jobend.cleanup(db), false);
 });
 
@@ -71,9 +78,8 @@ test("a stop exits with 75 when it is not caught", async () => {
   assert.equal(code, 75);
 });
 
-test("a stop exits with 75 when the work swallows it, with safe integers too", async () => {
-  const { code, lines } = await terminate((db, jobend, endless) => {
-    db.defaultSafeIntegers();
+test("a stop exits with 75 when the work swallows it, with BigInts too", async () => {
+  const swallow = (db, jobend, endless) => {
     jobend.run(db, () => {
       try {
         db.exec(endless);
@@ -81,6 +87,7 @@ test("a stop exits with 75 when the work swallows it, with safe integers too", a
         console.log(jobend.cleanup(db));
       }
     });
-  });
+  };
+  const { code, lines } = await terminate(swallow, { bigInts: true });
   assert.deepEqual([code, lines], [75, ["true"]]);
 });

@@ -1,15 +1,17 @@
-// better-sqlite3 as a host. `../host.rs` describes the commands.
+// better-sqlite3 or node:sqlite as a host, as the argument says. `../host.rs` describes the commands.
 "use strict";
 
+const { once } = require("node:events");
 const { writeSync } = require("node:fs");
 const { createInterface } = require("node:readline");
 const { Worker, isMainThread, workerData } = require("node:worker_threads");
-const Database = require("better-sqlite3");
 
-const db = new Database(process.env.DATABASE, { timeout: 60_000 });
+const driver = process.argv[2];
+const { Database = require(driver) } = require(driver);
+const db = new Database(process.env.DATABASE, { timeout: 60_000, allowExtension: true });
 db.loadExtension(process.env.EXTENSION);
 // Without this, better-sqlite3 refuses a write while a cursor is open.
-db.unsafeMode();
+db.unsafeMode?.();
 
 let called = false;
 let outer;
@@ -18,9 +20,20 @@ const print = (value) => writeSync(1, `${value ?? ""}\n`);
 
 function rows(sql) {
   const statement = db.prepare(sql);
-  if (statement.reader) return statement.pluck().iterate();
+  const hasRows = statement.reader ?? statement.columns().length > 0;
+  if (hasRows) return Iterator.from(statement.iterate()).map((row) => Object.values(row)[0]);
   statement.run();
   return [];
+}
+
+/** node:sqlite has no `transaction`. */
+function atomically(statements) {
+  db.exec("BEGIN");
+  try {
+    db.exec(`${statements}; COMMIT`);
+  } finally {
+    if (db.isTransaction) db.exec("ROLLBACK");
+  }
 }
 
 function repeat(run) {
@@ -36,7 +49,7 @@ const commands = {
   "": () => {},
   ".print": print,
   ".load": (path) => db.loadExtension(path),
-  ".atomically": db.transaction((statements) => db.exec(statements)),
+  ".atomically": db.transaction?.((statements) => db.exec(statements)) ?? atomically,
   ".cached"(sql) {
     const statement = db.prepare(sql);
     repeat(() => statement.run());
@@ -50,7 +63,7 @@ const commands = {
   ".hook": () => process.on("SIGTERM", () => (called = true)),
   ".calls": () => print(Number(called)),
   ".threads"(sql) {
-    const run = () => new Promise((done) => new Worker(__filename, { workerData: sql }).on("exit", done));
+    const run = () => once(new Worker(__filename, { argv: [driver], workerData: sql }), "exit");
     return Promise.all([run(), run(), run(), run()]);
   },
   ".close": () => db.close(),
