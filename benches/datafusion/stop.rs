@@ -37,7 +37,7 @@ pub enum Engine {
 
 impl Engine {
     pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        self.to_possible_value().map_or_default(|value| value.get_name().to_owned())
     }
 
     /// These take minutes over some of the queries, and lack functions that the later ones call.

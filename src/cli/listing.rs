@@ -91,5 +91,5 @@ pub(super) fn local_time(moment: Moment) -> String {
 }
 
 pub(super) fn or_blank(value: Option<impl Display>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
+    value.map_or_default(|value| value.to_string())
 }

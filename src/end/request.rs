@@ -217,7 +217,7 @@ impl End {
     /// The `38E00` error with which this end stops work.
     pub fn error(&self) -> SqlError {
         let Self { mode, reason, .. } = self;
-        let note = self.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+        let note = self.note.as_ref().map_or_default(|note| format!(": {note}"));
         SqlError::new(SqlState::JOB_ENDED, format!("{mode} end requested ({reason}{note})"))
     }
 }

@@ -43,7 +43,7 @@ pub enum Error {
         known: i64,
     },
     /// The registry is full, read-only, damaged, locked or somebody else's.
-    #[error("cannot use the registry{}: {cause}", home.as_ref().map(|home| format!(" in {}", home.display())).unwrap_or_default())]
+    #[error("cannot use the registry{}: {cause}", home.as_ref().map_or_default(|home| format!(" in {}", home.display())))]
     Storage {
         /// Its folder.
         home: Option<PathBuf>,

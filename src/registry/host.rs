@@ -156,7 +156,7 @@ fn begin_or_join(launch: Launch, registry: &Registry, job: &Job) -> Result<Run> 
 /// SQLite is off limits here: the sqlite3 shell's log callback points into the stack of `main`.
 fn finish_all(status: u8) {
     // In a forked child the lock may be held by a thread that does not exist there.
-    let open = OPEN.try_lock().map(|open| open.clone()).unwrap_or_default();
+    let open = OPEN.try_lock().map_or_default(|open| open.clone());
     for link in open.iter().filter_map(Weak::upgrade) {
         let code = if link.job.is_ending() { ENDED } else { status };
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {

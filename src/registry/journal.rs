@@ -73,8 +73,8 @@ impl Book {
             (_, Reason::Subsystem | Reason::System) => "CPC1206",
             _ => "CPC1126",
         };
-        let text = end.error().message
-            + &sender.as_ref().map(|sender| format!(" by {sender}")).unwrap_or_default();
+        let text =
+            end.error().message + &sender.as_ref().map_or_default(|sender| format!(" by {sender}"));
         self.push(LogEntry { message_id: Some(id.into()), ..LogEntry::new(Level::Info, &text) });
         let by = sender.unwrap_or_else(|| end.reason.to_string());
         self.unsaved.end = Some(NotedEnd {

@@ -102,8 +102,7 @@ pub(super) fn outage(db: &Connection, subsystem: &str) -> Result<Option<String>>
         let what =
             if row.get(0)? { "everything".into() } else { format!("subsystem {subsystem:?}") };
         let (since, sender) = (row.get::<_, Moment>(1)?.timestamp(), row.get::<_, String>(2)?);
-        let note =
-            row.get::<_, Option<String>>(3)?.map(|note| format!(": {note}")).unwrap_or_default();
+        let note = row.get::<_, Option<String>>(3)?.map_or_default(|note| format!(": {note}"));
         Ok(format!("{what} is ended (since {since:.0}, by {sender}{note})"))
     })?;
     Ok(found.pop())

@@ -1,5 +1,7 @@
 //! Catching up on missed runs.
 
+use std::assert_matches;
+
 use jiff::Timestamp;
 
 use crate::Shop;
@@ -79,7 +81,7 @@ fn catching_up_is_safe_to_end_and_to_run_twice_at_once() {
     assert_eq!(shop.read("days"), "1\n");
     shop.write("go", "");
     for rival in [(); 3].map(|()| shop.spawn(&format!("catch-up {THREE_DAYS}"))) {
-        assert!(matches!(rival.wait().status.code(), Some(0 | 69)));
+        assert_matches!(rival.wait().status.code(), Some(0 | 69));
     }
     shop.ok(&format!("catch-up {THREE_DAYS}"));
     assert_eq!(shop.read("days"), "1\n2\n3\n");

@@ -1,5 +1,6 @@
 //! Ends and deaths, of coordinators and of workers.
 
+use std::assert_matches;
 use std::fs;
 use std::time::Instant;
 
@@ -173,7 +174,7 @@ fn signals_to_anyone_at_any_moment_give_each_row_once_and_leave_nobody_spinning(
         } else {
             run.signal(signal);
             let ended = run.finish();
-            assert!(matches!(ended.status.code(), None | Some(0 | 75)), "seed {seed}: {ended:#?}");
+            assert_matches!(ended.status.code(), None | Some(0 | 75), "seed {seed}: {ended:#?}");
             assert!(
                 ended.stdout.ends_with(&result) || !ended.status.success(),
                 "seed {seed}: {ended:#?}"

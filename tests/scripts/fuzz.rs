@@ -1,5 +1,7 @@
 //! Seeded noise for the parsers of scripts, directives, dot commands and CSV files.
 
+use std::assert_matches;
+
 use fastrand::Rng;
 
 use crate::Fixture;
@@ -82,8 +84,9 @@ fn no_script_makes_the_parsers_panic() {
         let script = noise(&mut Rng::with_seed(seed), &pieces, 14);
         job.edit(&script);
         let finished = job.run(&["check", "job.sql", "--db", "job.db", "--param", "p=1"]);
-        assert!(
-            matches!(finished.status.code(), Some(0 | 2)),
+        assert_matches!(
+            finished.status.code(),
+            Some(0 | 2),
             "seed {seed}: {script:?}\n{finished:#?}"
         );
     }

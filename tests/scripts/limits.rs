@@ -1,5 +1,7 @@
 //! The row limit on new tables, and scripts that are very large or deep.
 
+use std::assert_matches;
+
 use crate::Fixture;
 
 #[test]
@@ -52,7 +54,7 @@ fn nesting_past_sqlites_limits_gets_a_message() {
             format!("-- jobend: chunk gate.rowid\nDELETE FROM gate WHERE {bounds} AND {nested};"),
         ] {
             let finished = Fixture::gated("", &script).go(&[]);
-            assert!(matches!(finished.status.code(), Some(1 | 2)), "{open}: {finished:#?}");
+            assert_matches!(finished.status.code(), Some(1 | 2), "{open}: {finished:#?}");
             assert!(finished.stderr.lines().count() == 1 && finished.stderr.len() < 200);
         }
     }

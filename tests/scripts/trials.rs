@@ -1,5 +1,6 @@
 //! TERM, INT and KILL at random moments of a TPC-H ETL job.
 
+use std::assert_matches;
 use std::time::Instant;
 
 use crate::support::etl;
@@ -29,8 +30,9 @@ fn a_job_interrupted_at_random_moments_ends_up_as_a_clean_run_does() {
             std::thread::sleep(span.mul_f64(random.f64() * 0.7));
             running.signal([Signal::TERM, Signal::INT, Signal::KILL][random.usize(..3)]);
             let finished = running.wait();
-            assert!(
-                matches!(finished.status.code(), None | Some(0 | 75)),
+            assert_matches!(
+                finished.status.code(),
+                None | Some(0 | 75),
                 "seed {seed}: {finished:#?}"
             );
             assert!(

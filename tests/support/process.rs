@@ -133,11 +133,11 @@ impl Running {
     }
 
     pub fn stdout(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(&self.stdout).unwrap())
     }
 
     pub fn stderr(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+        String::from_utf8_lossy_owned(fs::read(&self.stderr).unwrap())
     }
 
     /// Waits until `text` has appeared on stdout or stderr.

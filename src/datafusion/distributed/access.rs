@@ -49,7 +49,7 @@ impl Access {
     }
 
     pub(super) fn admit(&self, headers: &HeaderMap) -> Result<(), Status> {
-        let offered = headers.get(AUTHORIZATION).map(HeaderValue::as_bytes).unwrap_or_default();
+        let offered = headers.get(AUTHORIZATION).map_or_default(HeaderValue::as_bytes);
         match bool::from(offered.ct_eq(self.bearer.as_bytes())) {
             true => Ok(()),
             false => Err(Status::unauthenticated("the token is wrong")),

@@ -1,6 +1,5 @@
 //! A worker: `datafusion-distributed`'s service, behind a token and under leases.
 
-use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
@@ -160,7 +159,7 @@ impl Worker {
                     task.map(move |joined| joined.map_or_else(died, |Ok(answer)| answer)).boxed()
                 }
             };
-            answer.map(Ok::<_, Infallible>)
+            answer.map(Ok::<_, !>)
         });
         let listener =
             tokio::net::TcpListener::from_std(listener).map_err(|error| error.to_string())?;

@@ -109,8 +109,7 @@ impl Inferred {
         create.table_partition_cols.clone_from(&self.partitions);
         for (location, pattern) in create.locations.iter_mut().zip(&self.patterns) {
             if let Some(pattern) = pattern.as_ref().filter(|it| !location.ends_with(*it)) {
-                let folder =
-                    location.strip_prefix("file://").unwrap_or(location).trim_end_matches('/');
+                let folder = location.trim_prefix("file://").trim_end_matches('/');
                 *location = format!("{folder}/{pattern}");
             }
         }

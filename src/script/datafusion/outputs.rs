@@ -230,6 +230,5 @@ pub(super) fn short_name(name: &ObjectName) -> String {
     name.0
         .last()
         .and_then(|part| part.as_ident())
-        .map(|ident| ident.value.to_lowercase())
-        .unwrap_or_default()
+        .map_or_default(|ident| ident.value.to_lowercase())
 }

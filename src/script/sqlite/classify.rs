@@ -53,10 +53,10 @@ pub(super) fn classify(
 fn class(sql: &str) -> Class {
     let head: Vec<Token<'_>> = tokens(sql).take(5).collect();
     let has = |words: &[&str]| head.iter().any(|token| token.is_any(words));
-    let last_name = || head.last().map(|name| name.unquoted().into_owned()).unwrap_or_default();
+    let last_name = || head.last().map_or_default(|name| name.unquoted().into_owned());
     // What is taken over by the step never reaches SQLite, so its syntax is checked here.
     let is_plain = |words: &[&str]| head[1..].iter().all(|token| token.is_any(words));
-    match head.first().map(|verb| verb.text.to_ascii_uppercase()).unwrap_or_default().as_str() {
+    match head.first().map_or_default(|verb| verb.text.to_ascii_uppercase()).as_str() {
         "BEGIN"
             if is_plain(&["DEFERRED", "IMMEDIATE", "EXCLUSIVE", "TRANSACTION"])
                 || is_named(&head) =>
@@ -96,7 +96,7 @@ fn is_named(head: &[Token<'_>]) -> bool {
 
 fn pragma_class(head: &[Token<'_>]) -> Class {
     let at = if head.get(2).is_some_and(|token| token.is(".")) { 3 } else { 1 };
-    let name = head.get(at).map(|name| name.unquoted().to_ascii_lowercase()).unwrap_or_default();
+    let name = head.get(at).map_or_default(|name| name.unquoted().to_ascii_lowercase());
     let has_value = head.len() > at + 1;
     if name == "wal_checkpoint" || (has_value && SET_ALONE.contains(&&*name)) {
         Class::Alone(format!("PRAGMA {name}"))

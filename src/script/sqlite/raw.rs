@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::mem::DropGuard;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
@@ -106,21 +107,17 @@ impl Prepared {
         values: impl IntoIterator<Item = ValueRef<'v>>,
         mut each: impl FnMut(&[Cell<'_>]) -> Result<(), E>,
     ) -> Result<(), E> {
-        /// However the run ends, SQLite must be left with no pointer into the values.
-        struct Unbind(*mut ffi::sqlite3_stmt);
-        impl Drop for Unbind {
-            fn drop(&mut self) {
-                // SAFETY: the statement outlives the call of `run` that made this.
-                unsafe {
-                    ffi::sqlite3_reset(self.0);
-                    ffi::sqlite3_clear_bindings(self.0);
-                }
+        // However the run ends, SQLite must be left with no pointer into the values.
+        let bound = DropGuard::new(self.statement.as_ptr(), |statement| {
+            // SAFETY: the statement outlives this call.
+            unsafe {
+                ffi::sqlite3_reset(statement);
+                ffi::sqlite3_clear_bindings(statement);
             }
-        }
-        let bound = Unbind(self.statement.as_ptr());
+        });
         for (at, value) in (1..).zip(values) {
-            // SAFETY: the values outlive this call, and `Unbind` lets go of them before it returns.
-            match unsafe { bind(bound.0, at, value) } {
+            // SAFETY: the values outlive this call, and `bound` lets go of them before it returns.
+            match unsafe { bind(*bound, at, value) } {
                 ffi::SQLITE_OK => {}
                 code => return Err(last_error(&self.connection, code).into()),
             }
@@ -129,13 +126,12 @@ impl Prepared {
         loop {
             cells.clear();
             // SAFETY: the cells are read only while the statement stands on their row.
-            match unsafe { ffi::sqlite3_step(bound.0) } {
+            match unsafe { ffi::sqlite3_step(*bound) } {
                 ffi::SQLITE_ROW => {
                     // SAFETY: as above, and each index is in range.
                     unsafe {
-                        cells.extend(
-                            (0..ffi::sqlite3_data_count(bound.0)).map(|at| cell(bound.0, at)),
-                        )
+                        cells
+                            .extend((0..ffi::sqlite3_data_count(*bound)).map(|at| cell(*bound, at)))
                     };
                     each(&cells)?;
                 }

@@ -227,10 +227,8 @@ impl<'a> Rehearsal<'a> {
                     .connection
                     .execute(&format!("ATTACH ':memory:' {rest}"), [])
                     .map_err(graded)?;
-                let schema = tokens(rest)
-                    .nth(1)
-                    .map(|name| name.unquoted().into_owned())
-                    .unwrap_or_default();
+                let schema =
+                    tokens(rest).nth(1).map_or_default(|name| name.unquoted().into_owned());
                 self.files.remove(&schema);
                 if let Some(path) =
                     files::locate(&files::attach_name(&self.db.evaluate(file)?, self.options)?)

@@ -57,8 +57,7 @@ impl Advisor {
             }
             Command::Load(Some(_)) => self.lose_sight(),
             Command::Output(Output { file: Some(file), .. }) if !self.is_guessing => {
-                let folder =
-                    Path::new(file).parent().filter(|folder| !folder.as_os_str().is_empty())?;
+                let folder = Path::new(file).parent().filter(|folder| !folder.is_empty())?;
                 return (!folder.is_dir())
                     .then(|| format!("the folder {} is not there yet", folder.display()));
             }

@@ -118,8 +118,7 @@ impl<'a> Outline<'a> {
     pub fn selected(&self, query: Query) -> Vec<Vec<usize>> {
         self.inside(query)
             .find(|&at| self.is(at, &["SELECT"]))
-            .map(|select| self.terms(select + 1))
-            .unwrap_or_default()
+            .map_or_default(|select| self.terms(select + 1))
     }
 
     /// The column that a term is, with or without an alias; `None` for any other expression.

@@ -55,7 +55,7 @@ pub(super) fn create_table(
             quote(&String::from_utf8_lossy(if name.is_empty() { b"?" } else { name }))
         )
     };
-    let schema = import.schema.as_ref().map(|schema| quote(schema) + ".").unwrap_or_default();
+    let schema = import.schema.as_ref().map_or_default(|schema| quote(schema) + ".");
     Ok(format!(
         "CREATE TABLE {schema}{}(\n{})",
         quote(&import.table),
