@@ -88,8 +88,7 @@ pub(super) fn execute(args: Args) -> Result<u8, Failure> {
         command.args(arguments).current_dir(&schedule.directory).env(SLOT_VARIABLE, &key);
         let job = JobArgs {
             // A checkpoint that has no key can only be finished with none.
-            key: Some(key)
-                .filter(|_| unfinished(&registry, slot).is_none_or(|run| run.key.is_some())),
+            key: unfinished(&registry, slot).is_none_or(|run| run.key.is_some()).then_some(key),
             slot: Some(slot.due.at),
             subsystem: Some(schedule::subsystem_of(&registry, present)?),
             ..JobArgs::default()

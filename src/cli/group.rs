@@ -73,7 +73,7 @@ pub(super) fn run(job: &Job, command: &mut Command) -> io::Result<Option<ExitSta
     }
     drop(subscription);
     lock(&GROUP).take();
-    Ok(Some(status?).filter(|_| !stopped))
+    Ok((!stopped).then_some(status?))
 }
 
 /// A shell that kills the group if this process dies first, so that the next run has no twin.
