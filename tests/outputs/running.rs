@@ -217,6 +217,16 @@ fn a_sort_spills_although_one_parquet_page_is_larger_than_the_limit() {
 }
 
 #[test]
+fn a_sort_of_small_batches_is_charged_for_its_strings_once() {
+    let script = Script::new(
+        "SET datafusion.execution.batch_size = 64;
+         SELECT max(r) AS last FROM (SELECT row_number() OVER (ORDER BY s) AS r
+         FROM (SELECT arrow_cast(repeat('x', 100) || value, 'Utf8View') AS s FROM range(3000)));",
+    );
+    script.run(&["--memory-limit", "8M"]).exits(0).prints("last\n3000\n");
+}
+
+#[test]
 fn the_next_run_sweeps_the_stage_and_spill_files_of_a_killed_one() {
     let mut script = Script::new(
         "COPY (SELECT value, repeat('x', 200) || value FROM range(100000000000) ORDER BY 2) TO 'out/big.csv';",

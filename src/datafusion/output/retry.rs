@@ -65,6 +65,8 @@ impl Attempts {
                 .unwrap_or(execution.batch_size);
         execution.sort_spill_reservation_bytes =
             execution.sort_spill_reservation_bytes.min(limit / 32);
+        // A sort that joins batches and cuts them up again charges each piece for all their strings.
+        execution.sort_in_place_threshold_bytes = 0;
         // A Parquet writer holds a whole row group.
         execution.minimum_parallel_output_files =
             ConfigNonZeroUsize::try_new(1).unwrap_or(execution.minimum_parallel_output_files);
