@@ -1,7 +1,6 @@
 //! The `jobend` command.
 
 /// A stopped DataFusion query frees its memory several times sooner than with glibc's allocator.
-#[cfg(feature = "datafusion")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
