@@ -31,8 +31,9 @@ export function getLoadablePath(): string;
 export function load<T extends Database>(db: T): T;
 
 /**
- * Listens for SIGTERM, and does `work`, which may be async. Its errors are translated. After a
- * stop the process exits with 75, whether or not the `JobEnded` is caught.
+ * Listens for SIGTERM, and does `work`, which may be async. Its errors are translated, and a
+ * stopped transaction that it began is rolled back. After a stop the process exits with 75,
+ * whether or not the `JobEnded` is caught.
  */
 export function run<T>(db: Database, work: () => T): T;
 

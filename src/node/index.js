@@ -4,12 +4,18 @@ const { existsSync } = require("node:fs");
 const { join } = require("node:path");
 
 /** @typedef {import("./index").Database} Database */
+/** @typedef {{ reason: string, message: string }} Stop */
 
 const JOB_ENDED = "38E00";
 const ENDED = 75;
 const MARKER = /SQLSTATE ([0-9A-Z]{5}): /;
 /** What SQLite reports when the guard stops a statement, cuts a lock wait or vetoes a commit. */
 const GUARD_CODES = { SQLITE_INTERRUPT: 9, SQLITE_BUSY: 5, SQLITE_CONSTRAINT_COMMITHOOK: 531 };
+/** What a `catch` that sends ROLLBACK throws in place of a stopped write's error. */
+const ALREADY_ROLLED_BACK = "cannot rollback - no transaction is active";
+
+/** @type {WeakMap<Database, Stop | null>} */
+const stopsAtClose = new WeakMap();
 
 class SqlError extends Error {
   name = "SqlError";
@@ -51,28 +57,56 @@ function isOpen(db) {
   return "isOpen" in db ? db.isOpen : db.open;
 }
 
+/** @param {Database} db */
+function isInTransaction(db) {
+  return isOpen(db) && ("isTransaction" in db ? db.isTransaction : db.inTransaction);
+}
+
 /** The database's options decide whether a row is an array, and an integer a BigInt.
  * @param {Database} db @param {string} expression @returns {unknown} */
 function value(db, expression) {
   return Object.values(Object(db.prepare(`SELECT ${expression}`).get()))[0];
 }
 
+/** The pending end, if it is what last failed a statement. @param {Database} db @returns {Stop | null} */
+function lastStop(db) {
+  if (!isOpen(db)) return stopsAtClose.get(db) ?? null;
+  const reason = value(db, `CASE job_sqlstate() WHEN '${JOB_ENDED}' THEN job_end_reason() END`);
+  if (typeof reason !== "string") return null;
+  return { reason, message: `SQLSTATE ${JOB_ENDED}: ${value(db, "job_end_mode()")} end requested (${reason})` };
+}
+
+/** A closed database cannot be asked for its stop, so it is asked just before. @param {Database} db */
+function keepStopAtClose(db) {
+  if (stopsAtClose.has(db)) return;
+  stopsAtClose.set(db, null);
+  for (const name of ["close", Symbol.dispose]) {
+    const close = Reflect.get(db, name);
+    if (!close) continue;
+    Reflect.set(db, name, () => {
+      try {
+        stopsAtClose.set(db, lastStop(db));
+      } catch {
+        // A database that cannot answer must still close.
+      }
+      return close.call(db);
+    });
+  }
+}
+
 /** better-sqlite3 names SQLite's code, and node:sqlite gives its number.
  * @param {Error & { code?: unknown, errcode?: unknown }} error */
-function mayBeGuard({ code, errcode }) {
-  return Object.entries(GUARD_CODES).some(([name, number]) => code === name || errcode === number);
+function mayBeGuard({ code, errcode, message }) {
+  const isGuardCode = Object.entries(GUARD_CODES).some(([name, number]) => code === name || errcode === number);
+  return isGuardCode || message === ALREADY_ROLLED_BACK;
 }
 
 /** @param {Database} db @param {unknown} error */
 function translate(db, error) {
   if (!(error instanceof Error) || error instanceof SqlError) return error;
   const marked = MARKER.exec(error.message)?.[1];
-  const sqlstate = marked ?? (mayBeGuard(error) && isOpen(db) ? value(db, "job_sqlstate()") : null);
-  const reason = sqlstate === JOB_ENDED && isOpen(db) ? value(db, "job_end_reason()") : null;
-  if (typeof reason === "string") {
-    const stop = () => `SQLSTATE ${JOB_ENDED}: ${value(db, "job_end_mode()")} end requested (${reason})`;
-    return new JobEnded(marked ? error.message : stop(), reason, error);
-  }
+  const stop = (marked ? marked === JOB_ENDED : mayBeGuard(error)) && lastStop(db);
+  if (stop) return new JobEnded(marked ? error.message : stop.message, stop.reason, error);
   return marked ? new SqlError(error.message, marked, error) : error;
 }
 
@@ -85,17 +119,25 @@ function keepExitCode(error) {
 /** @template T @param {Database} db @param {() => T} work @returns {T} */
 function run(db, work) {
   value(db, "job_listen()");
+  keepStopAtClose(db);
+  const wasInTransaction = isInTransaction(db);
   process.off("uncaughtExceptionMonitor", keepExitCode).on("uncaughtExceptionMonitor", keepExitCode);
   /** @param {unknown} error @returns {never} */
   const fail = (error) => {
     const translated = translate(db, error);
-    if (translated instanceof JobEnded) process.exitCode = ENDED;
+    if (!(translated instanceof JobEnded)) throw translated;
+    process.exitCode = ENDED;
+    try {
+      // SQLite rolls back for a stopped write, but not for a stopped read or wait.
+      if (!wasInTransaction && isInTransaction(db)) db.exec("ROLLBACK");
+    } catch {
+      // An open iterator keeps better-sqlite3 from it, and the stop is the error to report.
+    }
     throw translated;
   };
   /** Work that has caught its stop did not finish. @template R @param {R} result */
   const finish = (result) => {
-    const wasStopped = `CASE job_sqlstate() WHEN '${JOB_ENDED}' THEN is_job_ending() END`;
-    if (isOpen(db) && value(db, wasStopped)) process.exitCode = ENDED;
+    if (lastStop(db)) process.exitCode = ENDED;
     return result;
   };
   try {
@@ -109,8 +151,7 @@ function run(db, work) {
 /** @param {Database} db */
 function cleanup(db) {
   // Callers send no ROLLBACK for a transaction that SQLite has rolled back by itself.
-  const inTransaction = "isTransaction" in db ? db.isTransaction : db.inTransaction;
-  if (!inTransaction) db.exec("BEGIN; ROLLBACK");
+  if (!isInTransaction(db)) db.exec("BEGIN; ROLLBACK");
   return Boolean(value(db, "job_cleanup()"));
 }
 

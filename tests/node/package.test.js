@@ -91,3 +91,65 @@ test("a stop exits with 75 when the work swallows it, with BigInts too", async (
   const { code, lines } = await terminate(swallow, { bigInts: true });
   assert.deepEqual([code, lines], [75, ["true"]]);
 });
+
+test("a stop exits with 75 when the work swallows it and closes the database", async () => {
+  const { code } = await terminate((db, jobend, endless) => {
+    jobend.run(db, () => {
+      try {
+        db.exec(endless);
+      } catch {
+        db.close();
+      }
+    });
+  });
+  assert.equal(code, 75);
+});
+
+test("a stop is a JobEnded although the database is closed on its way out", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    const work = async () => {
+      try {
+        db.exec(endless);
+      } finally {
+        db[Symbol.dispose in db ? Symbol.dispose : "close"]();
+      }
+    };
+    jobend.run(db, work).catch((error) => console.log(error.name, error.reason));
+  });
+  assert.deepEqual([code, lines], [75, ["JobEnded signal"]]);
+});
+
+test("a ROLLBACK that comes too late does not hide the stop", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    const work = async () => {
+      try {
+        db.exec(`BEGIN; INSERT INTO t ${endless}; COMMIT`);
+      } catch (error) {
+        db.exec("ROLLBACK");
+        throw error;
+      }
+    };
+    jobend.run(db, work).catch((error) => console.log(error.name));
+  });
+  assert.deepEqual([code, lines], [75, ["JobEnded"]]);
+});
+
+test("a transaction that is stopped in a read is rolled back, and the clean-up writes", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    try {
+      jobend.run(db, () => db.exec(`BEGIN; DELETE FROM t; ${endless}; COMMIT`));
+    } catch {
+      jobend.cleanup(db);
+      db.exec("INSERT INTO t VALUES ('saved')");
+      console.log(db.prepare("SELECT group_concat(x) AS kept FROM t").get().kept);
+    }
+  });
+  assert.deepEqual([code, lines], [75, ["old,saved"]]);
+});
+
+test("work that closes its database with no end pending succeeds", () => {
+  const db = jobend.load(open());
+  jobend.run(db, () => db.close());
+  assert.throws(() => db.exec("SELECT 1"), /not open/);
+  assert.equal(process.exitCode, undefined);
+});
