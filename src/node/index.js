@@ -4,7 +4,7 @@ const { existsSync } = require("node:fs");
 const { join } = require("node:path");
 
 /** @typedef {import("./index").Database} Database */
-/** @typedef {{ reason: string, message: string }} Stop */
+/** @typedef {{ reason: string, message: string, stoppedHere: boolean }} End */
 
 const JOB_ENDED = "38E00";
 const ENDED = 75;
@@ -14,8 +14,8 @@ const GUARD_CODES = { SQLITE_INTERRUPT: 9, SQLITE_BUSY: 5, SQLITE_CONSTRAINT_COM
 /** What a `catch` that sends ROLLBACK throws in place of a stopped write's error. */
 const ALREADY_ROLLED_BACK = "cannot rollback - no transaction is active";
 
-/** @type {WeakMap<Database, Stop | null>} */
-const stopsAtClose = new WeakMap();
+/** @type {WeakMap<Database, End | null>} */
+const endsAtClose = new WeakMap();
 
 class SqlError extends Error {
   name = "SqlError";
@@ -68,24 +68,25 @@ function value(db, expression) {
   return Object.values(Object(db.prepare(`SELECT ${expression}`).get()))[0];
 }
 
-/** The pending end, if it is what last failed a statement. @param {Database} db @returns {Stop | null} */
-function lastStop(db) {
-  if (!isOpen(db)) return stopsAtClose.get(db) ?? null;
-  const reason = value(db, `CASE job_sqlstate() WHEN '${JOB_ENDED}' THEN job_end_reason() END`);
+/** @param {Database} db @returns {End | null} */
+function pendingEnd(db) {
+  if (!isOpen(db)) return endsAtClose.get(db) ?? null;
+  const reason = value(db, "job_end_reason()");
   if (typeof reason !== "string") return null;
-  return { reason, message: `SQLSTATE ${JOB_ENDED}: ${value(db, "job_end_mode()")} end requested (${reason})` };
+  const message = `SQLSTATE ${JOB_ENDED}: ${value(db, "job_end_mode()")} end requested (${reason})`;
+  return { reason, message, stoppedHere: value(db, "job_sqlstate()") === JOB_ENDED };
 }
 
-/** A closed database cannot be asked for its stop, so it is asked just before. @param {Database} db */
-function keepStopAtClose(db) {
-  if (stopsAtClose.has(db)) return;
-  stopsAtClose.set(db, null);
+/** A closed database cannot be asked about the end, so it is asked just before. @param {Database} db */
+function keepEndAtClose(db) {
+  if (endsAtClose.has(db)) return;
+  endsAtClose.set(db, null);
   for (const name of ["close", Symbol.dispose]) {
     const close = Reflect.get(db, name);
     if (!close) continue;
     Reflect.set(db, name, () => {
       try {
-        stopsAtClose.set(db, lastStop(db));
+        endsAtClose.set(db, pendingEnd(db));
       } catch {
         // A database that cannot answer must still close.
       }
@@ -105,8 +106,9 @@ function mayBeGuard({ code, errcode, message }) {
 function translate(db, error) {
   if (!(error instanceof Error) || error instanceof SqlError) return error;
   const marked = MARKER.exec(error.message)?.[1];
-  const stop = (marked ? marked === JOB_ENDED : mayBeGuard(error)) && lastStop(db);
-  if (stop) return new JobEnded(marked ? error.message : stop.message, stop.reason, error);
+  const end = marked === JOB_ENDED || (!marked && mayBeGuard(error)) ? pendingEnd(db) : null;
+  if (end && marked) return new JobEnded(error.message, end.reason, error);
+  if (end?.stoppedHere) return new JobEnded(end.message, end.reason, error);
   return marked ? new SqlError(error.message, marked, error) : error;
 }
 
@@ -119,7 +121,7 @@ function keepExitCode(error) {
 /** @template T @param {Database} db @param {() => T} work @returns {T} */
 function run(db, work) {
   value(db, "job_listen()");
-  keepStopAtClose(db);
+  keepEndAtClose(db);
   const wasInTransaction = isInTransaction(db);
   process.off("uncaughtExceptionMonitor", keepExitCode).on("uncaughtExceptionMonitor", keepExitCode);
   /** @param {unknown} error @returns {never} */
@@ -137,7 +139,7 @@ function run(db, work) {
   };
   /** Work that has caught its stop did not finish. @template R @param {R} result */
   const finish = (result) => {
-    if (lastStop(db)) process.exitCode = ENDED;
+    if (pendingEnd(db)?.stoppedHere) process.exitCode = ENDED;
     return result;
   };
   try {

@@ -20,7 +20,8 @@ function open({ bigInts = false } = {}) {
 async function terminate(program, options = {}) {
   const source = `
     const jobend = require("jobend");
-    const db = jobend.load((${open})(${JSON.stringify(options)}));
+    ${open}
+    const db = jobend.load(open(${JSON.stringify(options)}));
     db.function("announce", () => require("node:fs").writeSync(1, "running\\n"));
     db.exec("CREATE TABLE t (x); INSERT INTO t VALUES ('old')");
     (${program})(db, jobend, ${JSON.stringify(ENDLESS)});`;
@@ -152,4 +153,19 @@ test("work that closes its database with no end pending succeeds", () => {
   jobend.run(db, () => db.close());
   assert.throws(() => db.exec("SELECT 1"), /not open/);
   assert.equal(process.exitCode, undefined);
+});
+
+test("a check that stops on another connection is a JobEnded too", async () => {
+  const { code, lines } = await terminate((db, jobend, endless) => {
+    const other = jobend.load(open());
+    const work = async () => {
+      try {
+        db.exec(endless);
+      } catch {
+        db.exec("SELECT check_job_end()");
+      }
+    };
+    jobend.run(other, work).catch((error) => console.log(error.name));
+  });
+  assert.deepEqual([code, lines], [75, ["JobEnded"]]);
 });
